@@ -1,0 +1,1 @@
+"""Ray: the pool of actors and job submission."""

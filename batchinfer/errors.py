@@ -1,0 +1,26 @@
+"""The errors that users see. Each message names the cause and, where there is one, the cure."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class BatchinferError(Exception):
+    """Shown as one message, without a traceback."""
+
+
+class Refused(BatchinferError, ValueError):
+    """A request that cannot work, found before anything is written."""
+
+
+class ModelError(Refused):
+    """A model that cannot be read, pruned, compiled or saved."""
+
+
+class InputError(BatchinferError, ValueError):
+    """Values that a model cannot take. In a job it fails the rows that cause it, and no others."""
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """A sentence to append to a message about an unknown name; empty if nothing is close."""
+    close = difflib.get_close_matches(name, list(known), n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""

@@ -1,0 +1,1 @@
+"""Saved models to and from a program and its scope."""

@@ -1,0 +1,1 @@
+"""Arrow data: sources, tensors and the sink."""

@@ -1,0 +1,41 @@
+"""What a job runs: a function from rows to their results."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import pyarrow as pa
+
+from batchinfer.runtime.runner import Runner
+
+ERROR_COLUMN = "_error"
+
+
+class Task(ABC):
+    """Built on the driver, pickled, and run on workers. Engines start on first use."""
+
+    columns: list[str]
+    """The input columns that it reads."""
+    schema: pa.Schema
+    """The result columns, without `_error`."""
+    runners: list[Runner]
+
+    @abstractmethod
+    def check(self, schema: pa.Schema) -> None:
+        """Raise `Refused`, naming the column, if rows with this schema cannot be fed."""
+
+    @abstractmethod
+    def fingerprint(self) -> dict[str, Any]:
+        """Everything that decides the results, as JSON: the models' digests and the resolved settings."""
+
+    @abstractmethod
+    def run(self, table: pa.Table) -> pa.Table:
+        """The results and `_error` for each row, in order. A bad row gets nulls and a reason; it raises nothing."""
+
+    def consumed(self, schema: pa.Schema) -> list[str]:
+        """The input columns that are left out of the output unless asked for."""
+        return self.columns
+
+    def open(self, threads: int) -> None:
+        """Start the engines, with this many cores."""
+        for runner in self.runners:
+            runner.open(threads)

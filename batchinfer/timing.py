@@ -1,0 +1,33 @@
+"""Where this process's time goes, by stage."""
+
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_seconds: defaultdict[str, float] = defaultdict(float)
+_lock = threading.Lock()
+
+
+def add(name: str, seconds: float) -> None:
+    with _lock:
+        _seconds[name] += seconds
+
+
+@contextmanager
+def stage(name: str) -> Iterator[None]:
+    """Stages must not nest, or their time counts twice."""
+    start = time.perf_counter()
+    try:
+        yield
+    finally:
+        add(name, time.perf_counter() - start)
+
+
+def drain() -> dict[str, float]:
+    """The seconds by stage since the last call."""
+    with _lock:
+        seconds = dict(_seconds)
+        _seconds.clear()
+    return seconds
