@@ -1,0 +1,135 @@
+"""Give each weight record its name. Records carry none, so the order comes from the producer, never from trial."""
+
+import contextlib
+import io
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import PureWindowsPath
+
+from batchinfer.errors import ModelError
+from batchinfer.formats import pir, program_desc
+from batchinfer.formats.limits import Malformed
+from batchinfer.formats.records import RecordReader
+from batchinfer.program import Array, Program, Scope, SelectedRows, Var, VarKind
+from batchinfer.program.prune import is_training
+from batchinfer.storage import Location
+
+_BUFFER_BYTES = 2**18
+_PARALLEL_DOWNLOADS = 16
+
+
+def weight_vars(program: Program) -> list[Var]:
+    """The variables that were saved with the program, in the order of their declaration."""
+    variables = pir.weight_vars(program) if program.dialect == "pir" else program_desc.weight_vars(program)
+    for var in variables:
+        if var.kind not in (VarKind.TENSOR, VarKind.SELECTED_ROWS):
+            raise ModelError(
+                f"The parameter {var.name!r} is not a tensor. A tokenizer inside a model is not supported."
+            )
+    return variables
+
+
+def needed_vars(program: Program) -> list[Var]:
+    """The saved variables that inference reads, which leaves out a checkpoint's optimizer state."""
+    read = {name for op in program.block.walk() if not is_training(op) for name in op.reads()}
+    read |= {port.var for port in program.fetches}
+    return [var for var in weight_vars(program) if var.name in read]
+
+
+def file_of(folder: Location, name: str) -> Location:
+    """Where a variable is kept when each has its own file."""
+    path = PureWindowsPath(name)  # Knows both separators, and drives.
+    if path.anchor or not path.parts or ".." in path.parts or "\0" in name:
+        raise ModelError(f"The variable {name!r} cannot have a file of its own: that would not be inside {folder}.")
+    return folder / name
+
+
+def read_separate(folder: Location, program: Program) -> tuple[Scope, list[Location]]:
+    """The weights that have a file each, and those files."""
+    variables = weight_vars(program)
+    with ThreadPoolExecutor(1 if folder.is_local else _PARALLEL_DOWNLOADS) as pool:
+        values = list(pool.map(_read_single, [file_of(folder, var.name) for var in variables], variables))
+    scope = {var.name: value for var, value in zip(variables, values, strict=True) if value is not None}
+    if missing := [var.name for var in needed_vars(program) if var.name not in scope]:
+        raise ModelError(f"{folder} has no file for the parameter {some(missing)}. Copy the whole model folder.")
+    return scope, [folder / name for name in scope]
+
+
+def read_combined(file: Location, program: Program, shared_with: Callable[[], list[Program]]) -> tuple[Scope, bool]:
+    """The weights in one file, and whether it is early Lite's. It may also hold those of the model's other functions."""
+    own = weight_vars(program)
+    with _open(file) as reader:
+        variables = own if reader.lite else sorted(own, key=lambda var: var.name)
+        values = []
+        while reader.remaining:
+            var = variables[len(values)] if len(values) < len(variables) else None
+            values.append(_read(reader, file, var))
+            if len(values) == len(own) + 1 and not reader.lite:
+                variables = _union(own, shared_with())
+            if len(values) > len(variables):
+                break
+    if len(values) != len(variables):
+        if len(values) > len(variables):
+            raise ModelError(
+                f"{file} holds more than the {len(variables)} parameters that the program has. They were not saved "
+                "together, or the program of another saved function is missing from the folder."
+            )
+        raise ModelError(
+            f"{file} holds {len(values)} parameters and the program has {len(variables)}, up to "
+            f"{variables[-1].name!r}. The file is cut short, or belongs to another model."
+        )
+    for var, value in zip(variables, values, strict=True):
+        _check(file, var, value)
+    names = {var.name for var in own}
+    return {var.name: value for var, value in zip(variables, values, strict=True) if var.name in names}, reader.lite
+
+
+def some(names: list[str]) -> str:
+    more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+    return ", ".join(map(repr, names[:3])) + more
+
+
+def _union(own: list[Var], others: list[Program]) -> list[Var]:
+    by_name = {var.name: var for variables in [*map(weight_vars, others), own] for var in variables}
+    return [by_name[name] for name in sorted(by_name)]
+
+
+def _read_single(file: Location, var: Var) -> Array | SelectedRows | None:
+    if not file.is_file():
+        return None
+    with _open(file) as reader:
+        value = _read(reader, file, var)
+        if reader.remaining:
+            raise ModelError(f"{file} has {reader.remaining:,} bytes too many to be the parameter {var.name!r} alone.")
+    _check(file, var, value)
+    return value
+
+
+@contextlib.contextmanager
+def _open(file: Location) -> Iterator[RecordReader]:
+    with file.open() as raw:
+        yield RecordReader(io.BufferedReader(raw, _BUFFER_BYTES), raw.size())
+
+
+def _read(reader: RecordReader, file: Location, var: Var | None) -> Array | SelectedRows:
+    try:
+        return reader.read(var)
+    except Malformed as error:
+        what = f"the parameter {var.name!r} from" if var else "what follows the program's last parameter in"
+        raise error.of(f"{what} {file}") from None
+
+
+def _check(file: Location, var: Var, value: Array | SelectedRows) -> None:
+    array = value.values if isinstance(value, SelectedRows) else value
+    declared = var.shape or ()
+    if isinstance(value, SelectedRows):
+        declared = (-1, *declared[1:])
+    # Paddle 2.5 turned shape [1] into [] in places, and a variable that only an op fills declares no shape.
+    same_shape = (
+        len(declared) == array.ndim and all(want in (-1, got) for want, got in zip(declared, array.shape, strict=True))
+    ) or {declared, array.shape} == {(), (1,)}
+    if not same_shape or array.dtype != var.dtype:
+        raise ModelError(
+            f"{file} holds {array.dtype}{list(array.shape)} for the parameter {var.name!r}, which the program declares "
+            f"as {var.dtype}{list(var.shape or ())}. These weights belong to another model."
+        )

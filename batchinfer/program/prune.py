@@ -1,0 +1,212 @@
+"""Cut a program down to what given fetches need, starting from given feeds."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+
+from batchinfer.errors import ModelError, nearest
+from batchinfer.program.dataflow import outer_changes, outer_reads, outer_writes, storage_of
+from batchinfer.program.graph import Block, Op, Port, Program, Var, VarKind
+from batchinfer.program.tensors import Scope
+
+# Bits of the `op_role` attribute.
+_BACKWARD, _OPTIMIZE, _SCHEDULE = 1, 2, 16
+
+
+def prune(program: Program, feeds: Sequence[str] | None = None, fetches: Sequence[str] | None = None) -> Program:
+    """The inference program from `feeds` to `fetches`; None stands for the saved ones.
+
+    A name is an alias, a saved port's name or any variable of the top block. Without `feeds`, the feeds are the
+    inputs that the fetches depend on; a saved feed that nothing reads stays only if the fetches are the saved ones.
+    """
+    outputs = _fetch_ports(program, fetches)
+    inputs = _feed_ports(program, feeds or [])
+    ops, sources = _trace(program, inputs, outputs)
+    if feeds is None:
+        inputs = program.feeds if program.feeds and fetches is None else _other_inputs(program, sources, [])
+    else:
+        _check_feeds(program, inputs, outputs, sources)
+
+    declared = dict(program.block.vars)
+    cuts = _cuts(program, inputs)
+    block = Block([_for_inference(_sparing(op, cuts, declared)) for op in ops])
+    used = _names_in(block) | {port.var for port in [*inputs, *outputs]}
+    fed = {port.var for port in inputs}
+    block.vars = {
+        name: replace(var, persistable=False) if name in fed else var for name, var in declared.items() if name in used
+    }
+    return replace(program, block=block, feeds=list(inputs), fetches=list(outputs))
+
+
+def complete_feeds(program: Program, feeds: Sequence[str], fetches: Sequence[str] | None = None) -> list[str]:
+    """`feeds`, followed by the program's other inputs that the fetches still depend on."""
+    inputs = _feed_ports(program, feeds)
+    _, sources = _trace(program, inputs, _fetch_ports(program, fetches))
+    return [*feeds, *(port.name for port in _other_inputs(program, sources, inputs))]
+
+
+def used_scope(program: Program, scope: Scope) -> Scope:
+    """The weights that the program reads or fetches."""
+    used = {name for op in program.block.walk() for name in op.reads()} | {port.var for port in program.fetches}
+    used -= {port.var for port in program.feeds}
+    return {name: value for name, value in scope.items() if name in used}
+
+
+def is_training(op: Op) -> bool:
+    """Whether the op belongs to the backward pass, the optimizer or the learning-rate schedule."""
+    return _is_optimizer(op) or bool(_role(op) & (_BACKWARD | _SCHEDULE))
+
+
+def _role(op: Op) -> int:
+    role = op.attrs.get("op_role")
+    return role if isinstance(role, int) else 0
+
+
+def _is_optimizer(op: Op) -> bool:
+    return bool(_role(op) & _OPTIMIZE) or "ParamOut" in op.outputs  # The oldest programs have no roles.
+
+
+def _fetch_ports(program: Program, names: Sequence[str] | None) -> list[Port]:
+    if names is None and program.fetches:
+        return program.fetches
+    if not names:
+        results = [name for op in program.block.ops if not is_training(op) for name in op.writes()[:1]]
+        raise ModelError(
+            "No fetch is named and the program saves none, as with a training checkpoint: name one with --fetch. "
+            f"The forward pass ends with {_quoted(results[-6:])}; `batchinfer inspect --variables` lists them all."
+            if names is None
+            else "At least one fetch is needed."
+        )
+    _refuse_repeats(names, "fetch")
+    ports = [_resolve(program, name, "fetch", [*program.fetches, *program.feeds]) for name in names]
+    return [
+        port if port.key == name else Port(name, port.var)  # Results are keyed by the name that was asked for.
+        for name, port in zip(names, ports, strict=True)
+    ]
+
+
+def _feed_ports(program: Program, names: Sequence[str]) -> list[Port]:
+    ports = [_resolve(program, name, "feed", [*program.feeds, *program.fetches]) for name in names]
+    _refuse_repeats([port.var for port in ports], "feed")
+    for port in ports:
+        var = program.block.vars.get(port.var)
+        if var is None or var.dtype is None or var.shape is None:
+            raise ModelError(f"Cannot feed {port.key!r}: the program does not declare its type. Feed another variable.")
+    return ports
+
+
+def _resolve(program: Program, name: str, role: str, saved: list[Port]) -> Port:
+    variables = program.block.vars
+    found = [port for port in saved if port.alias == name] + [port for port in saved if name in (port.name, port.var)]
+    if found:
+        return found[0]
+    if name in variables:
+        if variables[name].kind is not VarKind.TENSOR:
+            raise ModelError(f"Cannot {role} {name!r}: it is not a tensor ({variables[name].kind.name.lower()}).")
+        return Port(name, name)
+    if any(name in op.writes() for op in program.block.ops):  # Lite's fused ops write undeclared variables.
+        return Port(name, name)
+    if any(name in block.vars for op in program.block.walk() for block in op.blocks):
+        raise ModelError(f"Cannot {role} {name!r}: it exists only inside a loop or a branch.")
+    own = program.feeds if role == "feed" else program.fetches
+    hint = nearest(name, [*(port.key for port in saved), *variables])
+    known = f" The saved ones: {_quoted(port.key for port in own)}." if own else ""
+    raise ModelError(
+        f"Cannot {role} {name!r}: the program has no such variable.{hint}{known} "
+        "`batchinfer inspect --variables` lists the others."
+    )
+
+
+def _cuts(program: Program, feeds: list[Port]) -> set[str]:
+    """The fed variables that the program would otherwise compute or load."""
+    return {port.var for port in feeds} - {port.var for port in program.feeds}
+
+
+def _trace(program: Program, feeds: list[Port], fetches: list[Port]) -> tuple[list[Op], list[str]]:
+    """The ops that the fetches need, and the names that those take from outside: feeds, weights, missing inputs."""
+    cuts = _cuts(program, feeds)
+    same = {name: other for name, other in storage_of(program.block).items() if name not in cuts}
+    storage: dict[str, str] = {}
+    for name, other in same.items():  # In program order, so `other` is already resolved.
+        storage[name] = storage.get(other, other)
+
+    # Legacy names are assigned many times, and perhaps only in part, so a needed name stays needed.
+    needed = {port.var for port in fetches}
+    needed_storage = {storage.get(name, name) for name in needed}
+    kept = []
+    for op in reversed(program.block.ops):
+        if _is_optimizer(op) or op.type == "read":  # What a training reader delivered is now fed.
+            continue
+        writes = set(outer_writes(op))
+        if not _updates_its_input(op):
+            writes -= cuts
+        changes = {storage.get(name, name) for name in outer_changes(op)} if cuts.isdisjoint(op.writes()) else set()
+        if writes & needed or changes & needed_storage:
+            kept.append(op)
+            reads = outer_reads(op)
+            needed.update(reads)
+            needed_storage.update(storage.get(name, name) for name in reads)
+    kept.reverse()
+
+    written = set()
+    sources = []
+    for op in kept:
+        writes = set(outer_writes(op))
+        # A loop lists among its inputs variables that only its own body sets.
+        own = writes - {port.var for port in program.feeds} if _updates_its_input(op) else set()
+        sources += [name for name in outer_reads(op) if name in cuts or not (name in written or name in own)]
+        written |= writes
+    sources += [port.var for port in fetches if port.var in cuts or port.var not in written]
+    return kept, list(dict.fromkeys(sources))
+
+
+def _updates_its_input(op: Op) -> bool:
+    """A legacy loop or branch reassigns outer variables: a feed is then their first value, not their last."""
+    return bool(op.blocks) and not op.type.startswith("pd_op.")
+
+
+def _other_inputs(program: Program, sources: list[str], feeds: list[Port]) -> list[Port]:
+    """The inputs among `sources` that `feeds` do not cover."""
+    wanted = set(sources) - {port.var for port in feeds}
+    if program.feeds:
+        return [port for port in program.feeds if port.var in wanted]
+    variables = (program.block.vars.get(name) for name in sources if name in wanted)
+    return [Port(var.name, var.name) for var in variables if var and var.kind is VarKind.TENSOR and not var.persistable]
+
+
+def _check_feeds(program: Program, feeds: list[Port], fetches: list[Port], sources: list[str]) -> None:
+    results = _quoted(port.key for port in fetches)
+    if unused := [port.key for port in feeds if port.var not in sources]:
+        raise ModelError(f"The feed {_quoted(unused)} is not used to compute {results}. Leave it out.")
+    if missing := _other_inputs(program, sources, feeds):
+        raise ModelError(f"Computing {results} also needs {_quoted(port.key for port in missing)}. Add it as a feed.")
+
+
+def _sparing(op: Op, cuts: set[str], declared: dict[str, Var]) -> Op:
+    """An op that is kept for its other results must not overwrite a feed: that result gets a new name."""
+    if cuts.isdisjoint(op.writes()) or _updates_its_input(op):
+        return op
+    spare = {name: f"{name}@unused" for name in cuts.intersection(op.writes())}
+    declared.update({new: replace(declared[old], name=new, persistable=False) for old, new in spare.items()})
+    return replace(op, outputs={slot: [spare.get(name, name) for name in names] for slot, names in op.outputs.items()})
+
+
+def _for_inference(op: Op) -> Op:
+    return replace(
+        op,
+        attrs=op.attrs | {"is_test": True} if "is_test" in op.attrs else op.attrs,
+        blocks=[replace(block, ops=[_for_inference(inner) for inner in block.ops]) for block in op.blocks],
+    )
+
+
+def _names_in(block: Block) -> set[str]:
+    return {name for op in block.walk() for name in op.reads() + op.writes()}
+
+
+def _refuse_repeats(names: Collection[str], role: str) -> None:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ModelError(f"The {role} {_quoted(repeated)} is named more than once.")
+
+
+def _quoted(names: Iterable[str]) -> str:
+    return ", ".join(map(repr, names))
