@@ -1,1 +1,1 @@
-"""Ray: the pool of actors and job submission."""
+"""Everything that touches Ray: the pool of actors, and submission to a cluster."""

@@ -1,0 +1,89 @@
+"""What runs on a cluster's nodes."""
+
+import os
+import pickle
+import sys
+import tempfile
+import traceback
+from collections.abc import Callable
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from batchinfer.cluster.messages import Surroundings
+from batchinfer.cluster.sizing import cores_per_worker
+from batchinfer.errors import BatchinferError, Refused
+from batchinfer.job.pool import Event, Raised, Ready, Returned, Routine
+
+
+class Worker:
+    """Every call returns a pickled event, so that the relay needs none of the job's modules to pass it on."""
+
+    routine: Routine
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+    def open(self, broadcast: tuple[Surroundings, bytes, list[Any]], gpus: float) -> bytes:
+        def load() -> Event:
+            surroundings, routine, arrays = broadcast
+            adopt(surroundings)
+            threads = cores_per_worker(own_resources(), gpus) if gpus else 1
+            # Read when NumPy's and torch's thread pools start.
+            os.environ["OMP_NUM_THREADS"] = str(threads)
+            self.routine = pickle.loads(routine, buffers=arrays)
+            self.routine.open(threads)
+            return Ready(self.number)
+
+        return self._attempt(load)
+
+    def run(self, assignment: bytes) -> bytes:
+        return self._attempt(lambda: Returned(self.number, self.routine(pickle.loads(assignment))))
+
+    def _attempt(self, action: Callable[[], Event]) -> bytes:
+        try:
+            return pickle.dumps(action())
+        except Exception as error:
+            return pickle.dumps(Raised(self.number, portable(error)))
+
+
+def portable(error: Exception) -> Exception:
+    """The error, or its words if it cannot cross to the driver; with this side's traceback as a note."""
+    note = "In a worker:\n" + "".join(traceback.format_exception(error))
+    try:
+        error = pickle.loads(pickle.dumps(error))
+    except Exception:
+        error = RuntimeError(f"{type(error).__name__}: {error}")
+    if not isinstance(error, BatchinferError):
+        error.add_note(note)
+    return error
+
+
+def own_resources() -> dict[str, float]:
+    node_id = ray.get_runtime_context().get_node_id()
+    return next(dict(node["Resources"]) for node in ray.nodes() if node["NodeID"] == node_id)
+
+
+def adopt(surroundings: Surroundings) -> None:
+    if (installed := version("batchinfer")) != surroundings.version:
+        raise Refused(
+            f"The node {ray.util.get_node_ip_address()} has batchinfer {installed}, and the driver has "
+            f"{surroundings.version}. Install the same version on every node."
+        )
+    if surroundings.home is not None:
+        os.environ["HOME"] = surroundings.home  # Credentials for object stores are looked for there.
+    sys.path[:0] = [entry for entry in surroundings.search_path if entry not in sys.path]
+    if surroundings.sources:
+        # Beside Ray's own files, so that it goes when they do, even if this process is killed.
+        folder = tempfile.mkdtemp(prefix="modules-", dir=ray._private.worker._global_node.get_session_dir_path())
+        for name, content in surroundings.sources.items():
+            path = Path(folder, name)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
+        sys.path.insert(0, folder)
+
+
+def file_sizes(paths: list[str]) -> list[int | None]:
+    return [os.path.getsize(path) if os.path.isfile(path) else None for path in paths]

@@ -1,0 +1,93 @@
+"""What a driver and its relay say to each other. Whatever belongs to the job crosses as pickled bytes."""
+
+from dataclasses import dataclass
+
+from batchinfer.errors import BatchinferError
+
+
+@dataclass(frozen=True)
+class Start:
+    """The first message. With no address, a private Ray starts in `folder` with `cores` cores."""
+
+    address: str | None
+    folder: str
+    cores: int
+    gpus_per_worker: float
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What a worker needs from the driver's process before it can unpickle the routine."""
+
+    version: str
+    sources: dict[str, bytes]
+    search_path: list[str]
+    home: str | None
+
+
+@dataclass(frozen=True)
+class Broadcast:
+    """The routine's arrays follow, each as a message of raw bytes."""
+
+    surroundings: Surroundings
+    routine: bytes
+    arrays: int
+
+
+@dataclass(frozen=True)
+class Add:
+    worker: int
+
+
+@dataclass(frozen=True)
+class Submit:
+    worker: int
+    assignment: bytes
+
+
+@dataclass(frozen=True)
+class Remove:
+    worker: int
+
+
+@dataclass(frozen=True)
+class Count:
+    name: str
+    labels: tuple[tuple[str, str], ...]
+    amount: float
+
+
+@dataclass(frozen=True)
+class Look:
+    """Asks what each node sees at these paths."""
+
+    paths: list[str]
+
+
+@dataclass(frozen=True)
+class Slots:
+    """How many workers the nodes can hold. Sent once Ray is up, and whenever it changes."""
+
+    count: int
+
+
+@dataclass(frozen=True)
+class Seen:
+    """By node, the size of the file at each path; None where there is none."""
+
+    sizes: dict[str, list[int | None]]
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A worker's oldest call has ended, with a pickled `Returned`, `Raised` or `Ready`."""
+
+    worker: int
+    event: bytes
+
+
+@dataclass(frozen=True)
+class Failed:
+    """The relay cannot go on."""
+
+    error: BatchinferError
