@@ -2,5 +2,6 @@
 
 from batchinfer.formats.reading import read
 from batchinfer.formats.saved import SavedModel
+from batchinfer.formats.writing import write, write_serving
 
-__all__ = ["SavedModel", "read"]
+__all__ = ["SavedModel", "read", "write", "write_serving"]

@@ -9,7 +9,6 @@ from batchinfer.formats.limits import Malformed, check_nesting, checked_shape
 from batchinfer.program import Block, Op, Port, Program, Var, VarKind
 from batchinfer.program.dtypes import find_dtype
 
-NEWEST_VERSION = 4
 _DIALECTS = {"0": "builtin", "1": "pd_op", "2": "cf", "3": "custom_op", "4": "pd_dist"}
 _ELEMENT_TYPES = {
     "bool": "bool",
@@ -54,12 +53,8 @@ def parse_pir(data: bytes) -> Program:
         raise Malformed(f"it is not a well-formed Paddle program ({type(error).__name__}: {error})") from None
 
 
-def weight_vars(program: Program) -> list[Var]:
-    """The variables that have a record in the weights. A persistable `Var` keeps its whole op as `record`."""
-    return [var for var in program.block.vars.values() if var.persistable and _is_saved(var)]
-
-
-def _is_saved(var: Var) -> bool:
+def has_record(var: Var) -> bool:
+    """Whether a parameter is in the weights. A parameter's `Var` keeps its whole op as `record`, others their type."""
     if var.record["#"] == "p" and "OA" in var.record:
         return bool(var.record["OA"][0])
     return not var.name.endswith(_UNSAVED_SUFFIX)  # Files that are not `trainable` lose the flag.
@@ -137,7 +132,7 @@ class _Reader:
         var = replace(_var(_text(name), result["TT"]), persistable=True, record=record)
         if name in self.names and self.top.vars.get(name) != var:
             raise Malformed(f"the parameter {name!r} shares its name with a different value")
-        _is_saved(var)  # Fails here, as a malformed program, if the flags are not a list.
+        has_record(var)  # Fails here, as a malformed program, if the flags are not a list.
         self.top.vars[name] = var
         self.names.add(name)
         self._bind(result["%"], name)

@@ -30,7 +30,7 @@ _NUMBER_FIELDS = {INT: "i", FLOAT: "f", BOOLEAN: "b", LONG: "l", FLOAT64: "float
 _LIST_FIELDS = {INTS: "ints", FLOATS: "floats", BOOLEANS: "bools", LONGS: "longs", FLOAT64S: "float64s"}
 _KINDS = {LOD_TENSOR: VarKind.TENSOR, SELECTED_ROWS: VarKind.SELECTED_ROWS, TENSOR_ARRAY: VarKind.TENSOR_ARRAY}
 _NEVER_SAVED = {FEED_MINIBATCH, FETCH_LIST, READER, RAW}
-_EMPTY = "@EMPTY@"
+EMPTY = "@EMPTY@"
 
 
 def parse_program_desc(data: bytes) -> Program:
@@ -43,6 +43,8 @@ def parse_program_desc(data: bytes) -> Program:
         raise Malformed("it is not a Paddle program")
 
     block = _block(desc, 0, seen=set(), depth=0)
+    for var in (_var(var) for record in desc.blocks[1:] for var in record.vars if _is_weight(var)):
+        block.vars.setdefault(var.name, var)  # Wherever a weight is declared, it lives in the root scope.
     feeds = _ports([(op, op.writes()) for op in block.ops if op.type == "feed"], "feed")
     fetches = _ports([(op, op.reads()) for op in block.ops if op.type == "fetch"], "fetch")
     block.ops = [op for op in block.ops if op.type not in ("feed", "fetch")]
@@ -51,15 +53,6 @@ def parse_program_desc(data: bytes) -> Program:
             raise Malformed(f"its feed {port.name!r} is not declared as a tensor")
         block.vars[port.var].persistable = False
     return Program("legacy", block, feeds, fetches, desc.version.version, _is_fluid(desc), record=desc)
-
-
-def weight_vars(program: Program) -> list[Var]:
-    """The variables that have a record in the weights, in the order of their declaration."""
-    blocks = [program.block, *(block for op in program.block.walk() for block in op.blocks)]
-    found: dict[str, Var] = {}
-    for var in (var for block in blocks for var in block.vars.values() if var.persistable):
-        found.setdefault(var.name, var)
-    return list(found.values())
 
 
 def _is_fluid(desc: pb.ProgramDesc) -> bool:
@@ -87,14 +80,19 @@ def _block(desc: pb.ProgramDesc, index: int, seen: set[int], depth: int) -> Bloc
         raise Malformed(f"block {index} is missing, or is the body of more than one op")
     seen.add(index)
     record = desc.blocks[index]
-    variables = [_var(var) for var in record.vars if var.type.type not in (FEED_MINIBATCH, FETCH_LIST)]
+    declared = [var for var in record.vars if var.type.type not in (FEED_MINIBATCH, FETCH_LIST)]
+    variables = [_var(var) for var in declared if index == 0 or not _is_weight(var)]
     return Block([_op(desc, op, seen, depth) for op in record.ops], {var.name: var for var in variables})
+
+
+def _is_weight(record: pb.VarDesc) -> bool:
+    return record.persistable and record.type.type not in _NEVER_SAVED
 
 
 def _var(record: pb.VarDesc) -> Var:
     declared = record.type
     var = Var(_name(record.name), kind=_KINDS.get(declared.type, VarKind.OTHER), record=record)
-    var.persistable = record.persistable and declared.type not in _NEVER_SAVED
+    var.persistable = _is_weight(record)
     tensor = declared.selected_rows
     if var.kind is not VarKind.SELECTED_ROWS:
         nested = declared.tensor_array if var.kind is VarKind.TENSOR_ARRAY else declared.lod_tensor
@@ -118,7 +116,7 @@ def _op(desc: pb.ProgramDesc, record: pb.OpDesc, seen: set[int], depth: int) -> 
 
 
 def _slots(records: Sequence[pb.OpDesc.Slot]) -> dict[str, list[str]]:
-    slots = {_name(slot.parameter): [_name(name) for name in slot.arguments if name != _EMPTY] for slot in records}
+    slots = {_name(slot.parameter): [_name(name) for name in slot.arguments if name != EMPTY] for slot in records}
     return {slot: names for slot, names in slots.items() if names}
 
 

@@ -50,7 +50,7 @@ def _read(file: Location, params: Location | None) -> SavedModel:
         program,
         scope,
         layout="pir" if program.dialect == "pir" else layout,
-        folder=str(file.parent),
+        folder=file.parent,
         files=[str(location) for location in [file, *files]],
         digest=_digest(data, program, scope),
     )

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from batchinfer.program import Program, Scope
+from batchinfer.storage import Location
 
 
 @dataclass
@@ -10,9 +11,9 @@ class SavedModel:
     program: Program
     scope: Scope
     layout: str
-    folder: str
+    folder: Location
     """Where side files, such as `inference.yml`, are."""
     files: list[str]
-    """The files that were read."""
+    """The files that were read, the program first."""
     digest: str
     """Of the program's and the weights' content, wherever they lie."""

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import PureWindowsPath
 
 from batchinfer.errors import ModelError
-from batchinfer.formats import pir, program_desc
+from batchinfer.formats import pir
 from batchinfer.formats.limits import Malformed
 from batchinfer.formats.records import RecordReader
 from batchinfer.program import Array, Program, Scope, SelectedRows, Var, VarKind
@@ -20,7 +20,9 @@ _PARALLEL_DOWNLOADS = 16
 
 def weight_vars(program: Program) -> list[Var]:
     """The variables that were saved with the program, in the order of their declaration."""
-    variables = pir.weight_vars(program) if program.dialect == "pir" else program_desc.weight_vars(program)
+    variables = [var for var in program.block.vars.values() if var.persistable]
+    if program.dialect == "pir":
+        variables = [var for var in variables if pir.has_record(var)]
     for var in variables:
         if var.kind not in (VarKind.TENSOR, VarKind.SELECTED_ROWS):
             raise ModelError(
@@ -56,7 +58,7 @@ def read_separate(folder: Location, program: Program) -> tuple[Scope, list[Locat
 
 
 def read_combined(file: Location, program: Program, shared_with: Callable[[], list[Program]]) -> tuple[Scope, bool]:
-    """The weights in one file, and whether it is early Lite's. It may also hold those of the model's other functions."""
+    """The weights in one file, and whether it is early Lite's. It may also hold those of other saved functions."""
     own = weight_vars(program)
     with _open(file) as reader:
         variables = own if reader.lite else sorted(own, key=lambda var: var.name)

@@ -28,8 +28,7 @@ def storage_of(block: Block) -> dict[str, str]:
         for operand in changed_in_place(op):
             same.update(dict.fromkeys(op.outputs.get("0", []), operand))
         for body in op.blocks:
-            for position, arg in enumerate(body.args, start=1):
-                same.update({arg: operand for operand in op.inputs.get(str(position), [])})
+            same.update(zip(body.args, op.reads()[1:], strict=False))  # The first operand is the condition.
     return same
 
 
@@ -46,6 +45,19 @@ def outer_writes(op: Op) -> list[str]:
     names = [name for slot, outputs in op.outputs.items() if slot not in _STATISTICS_SLOTS for name in outputs]
     for block in op.blocks:
         names += [name for inner in block.ops for name in outer_writes(inner) if name not in block.vars]
+    return list(dict.fromkeys(names))
+
+
+def unwritten_reads(ops: list[Op]) -> list[str]:
+    """The names that the ops read before any of them has assigned them, in order of first use."""
+    written: set[str] = set()
+    names = []
+    for op in ops:
+        # A legacy loop also lists under X what its body only writes.
+        reads = op.inputs.get("Condition", []) if op.type == "while" else op.reads()
+        inner = [name for block in op.blocks for name in unwritten_reads(block.ops) if name not in block.vars]
+        names += [name for name in reads + inner if name not in written]
+        written.update(outer_writes(op))
     return list(dict.fromkeys(names))
 
 

@@ -98,7 +98,10 @@ class Port:
 
 @dataclass
 class Program:
-    """Feed, fetch and parameter ops are not in the block: ports and the scope stand for them."""
+    """Feed, fetch and parameter ops are not in the block: ports and the scope stand for them.
+
+    Weights are the persistable variables, all of which are declared in the top block.
+    """
 
     dialect: Literal["legacy", "pir"]
     block: Block

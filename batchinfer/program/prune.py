@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from batchinfer.errors import ModelError, nearest
-from batchinfer.program.dataflow import outer_changes, outer_reads, outer_writes, storage_of
+from batchinfer.program.dataflow import outer_changes, outer_reads, outer_writes, storage_of, unwritten_reads
 from batchinfer.program.graph import Block, Op, Port, Program, Var, VarKind
 from batchinfer.program.tensors import Scope
 
@@ -31,10 +31,7 @@ def prune(program: Program, feeds: Sequence[str] | None = None, fetches: Sequenc
     cuts = _cuts(program, inputs)
     block = Block([_for_inference(_sparing(op, cuts, declared)) for op in ops])
     used = _names_in(block) | {port.var for port in [*inputs, *outputs]}
-    fed = {port.var for port in inputs}
-    block.vars = {
-        name: replace(var, persistable=False) if name in fed else var for name, var in declared.items() if name in used
-    }
+    block.vars = {name: _as_feed(var) if name in cuts else var for name, var in declared.items() if name in used}
     return replace(program, block=block, feeds=list(inputs), fetches=list(outputs))
 
 
@@ -42,7 +39,7 @@ def complete_feeds(program: Program, feeds: Sequence[str], fetches: Sequence[str
     """`feeds`, followed by the program's other inputs that the fetches still depend on."""
     inputs = _feed_ports(program, feeds)
     _, sources = _trace(program, inputs, _fetch_ports(program, fetches))
-    return [*feeds, *(port.name for port in _other_inputs(program, sources, inputs))]
+    return [*feeds, *(port.key for port in _other_inputs(program, sources, inputs))]
 
 
 def used_scope(program: Program, scope: Scope) -> Scope:
@@ -148,16 +145,9 @@ def _trace(program: Program, feeds: list[Port], fetches: list[Port]) -> tuple[li
             needed_storage.update(storage.get(name, name) for name in reads)
     kept.reverse()
 
-    written = set()
-    sources = []
-    for op in kept:
-        writes = set(outer_writes(op))
-        # A loop lists among its inputs variables that only its own body sets.
-        own = writes - {port.var for port in program.feeds} if _updates_its_input(op) else set()
-        sources += [name for name in outer_reads(op) if name in cuts or not (name in written or name in own)]
-        written |= writes
-    sources += [port.var for port in fetches if port.var in cuts or port.var not in written]
-    return kept, list(dict.fromkeys(sources))
+    written = {name for op in kept for name in outer_writes(op)}
+    fed = [port.var for port in [*feeds, *program.feeds] if port.var in needed]
+    return kept, list(dict.fromkeys(fed + unwritten_reads(kept) + [p.var for p in fetches if p.var not in written]))
 
 
 def _updates_its_input(op: Op) -> bool:
@@ -189,6 +179,11 @@ def _sparing(op: Op, cuts: set[str], declared: dict[str, Var]) -> Op:
     spare = {name: f"{name}@unused" for name in cuts.intersection(op.writes())}
     declared.update({new: replace(declared[old], name=new, persistable=False) for old, new in spare.items()})
     return replace(op, outputs={slot: [spare.get(name, name) for name in names] for slot, names in op.outputs.items()})
+
+
+def _as_feed(var: Var) -> Var:
+    # Old releases did sums with -1 as if it were a size, which leaves a 0 where the size is unknown.
+    return replace(var, persistable=False, shape=tuple(size or -1 for size in var.shape or ()))
 
 
 def _for_inference(op: Op) -> Op:
