@@ -1,7 +1,9 @@
 """Where and how a graph runs."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
+
+from batchinfer.errors import Refused
 
 Device = Literal["cpu", "cuda"]
 ExecutorName = Literal["auto", "onnxruntime", "openvino", "torch"]
@@ -13,3 +15,8 @@ class Settings:
     device: Device = "cpu"
     executor: ExecutorName = "auto"
     precision: Precision = "fp32"
+
+    def __post_init__(self) -> None:
+        for name, choices in (("device", Device), ("executor", ExecutorName), ("precision", Precision)):
+            if getattr(self, name) not in get_args(choices):
+                raise Refused(f"Unknown {name} {getattr(self, name)!r}. Use one of: {', '.join(get_args(choices))}.")

@@ -1,0 +1,195 @@
+"""Adds ONNX nodes to a graph, with constants folded and shapes inferred on the way."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import ArrayLike, DTypeLike
+
+from batchinfer.compiler import folding
+from batchinfer.compiler.inference import OPSET, Sizes, infer
+from batchinfer.compiler.value import Operand, Value
+from batchinfer.program import Array, Var
+
+KERNEL_DOMAIN = "batchinfer"
+
+
+class Builder:
+    """What cannot be compiled is a `ValueError`; lowering adds the name of the Paddle op."""
+
+    def __init__(self, *, per_row: bool = False, fluid: bool = False, version: int = 0) -> None:
+        self.root = self.graph = ir.Graph([], [], nodes=[], opset_imports={"": OPSET, KERNEL_DOMAIN: 1}, name="main")
+        self.per_row = per_row
+        """Compiling for a job, where results are split by input row, rather than for `predict`."""
+        self.fluid = fluid
+        self.version = version
+        self.pir = False
+        self.source = "graph"
+        """The type of the Paddle op that is being lowered. It names the nodes."""
+        self.declared: dict[str, list[Var | None]] = {}
+        """What the program declares for that op's outputs, by slot. For ranks that sizes decide, as in squeeze."""
+        self._numbers = itertools.count()
+
+    def fresh(self, prefix: str = "s") -> str:
+        """A new name; by default for a symbolic size."""
+        return f"{prefix}{next(self._numbers)}"
+
+    def value(self, dtype: DTypeLike, shape: Sizes) -> Value:
+        """A value that nothing computes yet, such as a graph's input."""
+        raw = ir.Value(name=self.fresh("v"))
+        self._describe(raw, ir.DataType.from_numpy(np.dtype(dtype)), shape)
+        return Value(self, raw)
+
+    def const(self, data: ArrayLike, dtype: DTypeLike | None = None) -> Value:
+        array = np.asarray(data, dtype=dtype, order="C")
+        value = self.value(array.dtype, array.shape)
+        value.raw.const_value = ir.Tensor(array, name=value.raw.name)
+        self.root.register_initializer(value.raw)
+        return value
+
+    def op(self, op_type: str, *inputs: "Operand | None", shape: Sizes | None = None, **attrs: Any) -> Value:
+        """An ONNX op with one output. Python integers among the inputs become int64, and floats float32.
+
+        `shape` gives the output's shape where ONNX cannot infer it. Attributes that are None are left out.
+        """
+        values = [None if item is None else self.tensor(item) for item in inputs]
+        attrs = {name: value for name, value in attrs.items() if value is not None}
+        if all(value is None or value.const is not None for value in values):
+            folded = folding.evaluate(op_type, [None if value is None else value.const for value in values], attrs)
+            if folded is not None:
+                return self.const(folded)
+        (result,) = self.ops(op_type, *values, shapes=[shape], **attrs)
+        return self._with_sizes(result, _sizes(op_type, values, attrs))
+
+    def ops(self, op_type: str, *inputs: "Operand | None", shapes: Sequence[Sizes | None], **attrs: Any) -> list[Value]:
+        """An ONNX op with one output for each item of `shapes`; an item that is None is inferred."""
+        values = [None if item is None else self.tensor(item) for item in inputs]
+        attrs = {name: value for name, value in attrs.items() if value is not None}
+        node = self.node(op_type, [None if value is None else value.raw for value in values], attrs, len(shapes))
+        for raw, given, (dtype, inferred) in zip(node.outputs, shapes, infer(node, values, attrs), strict=True):
+            shape = inferred if given is None else given
+            if shape is None:
+                raise ValueError(f"the rank of {op_type}'s result is not known until run time")
+            self._describe(raw, dtype, shape)
+        return [Value(self, raw) for raw in node.outputs]
+
+    def kernel(
+        self, name: str, *inputs: "Operand | None", outputs: Sequence[tuple[DTypeLike, Sizes]], **attrs: Any
+    ) -> list[Value]:
+        """A NumPy function from `runtime/kernels/`, run on the host between compiled segments."""
+        raws = [None if item is None else self.tensor(item).raw for item in inputs]
+        node = self.node(name, raws, attrs, len(outputs), KERNEL_DOMAIN)
+        for raw, (dtype, shape) in zip(node.outputs, outputs, strict=True):
+            self._describe(raw, ir.DataType.from_numpy(np.dtype(dtype)), shape)
+        return [Value(self, raw) for raw in node.outputs]
+
+    def node(
+        self, op_type: str, inputs: Sequence[ir.Value | None], attrs: dict[str, Any], outputs: int, domain: str = ""
+    ) -> ir.Node:
+        """A bare node, whose outputs have no type yet."""
+        results = [ir.Value(name=self.fresh("v")) for _ in range(outputs)]
+        name = self.fresh(f"{self.source}:")
+        return ir.node(op_type, inputs, attrs, domain=domain, outputs=results, name=name, graph=self.graph)
+
+    @contextmanager
+    def inside(self, graph: ir.Graph) -> Iterator[None]:
+        """Add nodes to the body of a loop or a branch."""
+        outer, self.graph = self.graph, graph
+        try:
+            yield
+        finally:
+            self.graph = outer
+
+    def tensor(self, operand: Operand) -> Value:
+        if isinstance(operand, Value):
+            return operand
+        if isinstance(operand, np.ndarray | np.generic):
+            return self.const(operand)
+        if isinstance(operand, Sequence) and not any(isinstance(item, float) for item in operand):
+            return self.ints(operand)
+        array = np.asarray(operand)
+        return self.const(array, np.float32 if array.dtype.kind == "f" else None)
+
+    def like(self, x: Value, operand: Operand) -> Value:
+        """The operand in the element type of `x`."""
+        if isinstance(operand, Value):
+            return operand.cast(x.dtype)
+        with np.errstate(over="ignore"):
+            return self.const(np.asarray(operand).astype(x.dtype))
+
+    def ints(self, operand: Operand) -> Value:
+        """An int64 vector, from a number, a tensor, or a list of either."""
+        if isinstance(operand, Value):
+            return (operand if operand.rank == 1 else operand.reshape([-1])).cast(np.int64)
+        if isinstance(operand, Sequence) and any(isinstance(item, Value) for item in operand):
+            parts = [self.ints(item) for item in operand]
+            return parts[0] if len(parts) == 1 else self.op("Concat", *parts, axis=0)
+        return self.const(np.reshape(np.asarray(operand, dtype=np.int64), -1))
+
+    def static(self, operand: Operand, what: str) -> Array:
+        """The value of an operand that must be known at compile time."""
+        if isinstance(operand, Sequence) and any(isinstance(item, Value) for item in operand):
+            return np.concatenate([self.static(item, what).reshape(-1) for item in operand])
+        const = operand.const if isinstance(operand, Value) else np.asarray(operand)
+        if const is None:
+            raise ValueError(f"its {what} is computed at run time, but must be a constant")
+        return const
+
+    def axes(self, operand: Operand, rank: int) -> list[int]:
+        """Constant axes, none negative."""
+        axes = [int(axis) for axis in self.static(operand, "axis").flat]
+        if not all(-max(rank, 1) <= axis < max(rank, 1) for axis in axes):
+            raise ValueError(f"axis {axes} is out of range for rank {rank}")
+        return [axis % max(rank, 1) for axis in axes]
+
+    def axis(self, operand: Operand, rank: int) -> int:
+        (axis,) = self.axes(operand, rank)
+        return axis
+
+    def shape(self, x: Value, start: int = 0, end: int | None = None) -> Value:
+        """The sizes of `x[start:end]`'s axes, as an int64 vector."""
+        sizes = np.array(x.shape[start:end], dtype=object)
+        (result,) = self.ops("Shape", x, start=start, end=end, shapes=[None])
+        return self._with_sizes(result, sizes)
+
+    def size(self, x: Value, axis: int) -> Value:
+        """The size of one axis, as a one-element int64 vector."""
+        return self.shape(x, axis % x.rank, axis % x.rank + 1)
+
+    def full(self, shape: Operand, fill: Operand, dtype: DTypeLike) -> Value:
+        scalar = fill.cast(dtype).reshape([]) if isinstance(fill, Value) else np.asarray(fill).astype(dtype)
+        return self.op("Expand", scalar, self.ints(shape))
+
+    def checked(self, indices: Value, size: Operand, *, negative: bool = False, what: str = "index") -> Value:
+        """The indices as int64, after a check that they are below `size`; engines wrap them or give zeros.
+
+        With `negative`, indices from `-size` up are allowed and come back counted from the start.
+        """
+        limit = self.ints(size)
+        if indices.const is not None and limit.const is not None:
+            known, end = indices.const.astype(np.int64), limit.const
+            if ((known >= (-end if negative else 0)) & (known < end)).all():
+                return self.const(np.where(known < 0, known + end, known).reshape(known.shape))
+        outputs = [(np.int64, indices.shape)]
+        return self.kernel("CheckIndex", indices, limit, outputs=outputs, negative=negative, what=what)[0]
+
+    def _describe(self, raw: ir.Value, dtype: ir.DataType, shape: Sizes) -> None:
+        raw.type = ir.TensorType(dtype)
+        raw.shape = ir.Shape([self.fresh() if size is None else size for size in shape])
+
+    def _with_sizes(self, value: Value, sizes: Array | None) -> Value:
+        if sizes is None:
+            return value
+        if all(isinstance(size, int) for size in sizes.flat):
+            return self.const(sizes, value.dtype)
+        named = [self.fresh() if size is None else size for size in sizes.flat]
+        value.raw.meta["elements"] = np.array(named, dtype=object).reshape(sizes.shape)
+        return value
+
+
+def _sizes(op_type: str, values: Sequence[Value | None], attrs: dict[str, Any]) -> Array | None:
+    known = [value.elements for value in values if value is not None and value.elements is not None]
+    return folding.evaluate_sizes(op_type, known, attrs) if len(known) == len(values) else None

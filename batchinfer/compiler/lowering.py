@@ -1,0 +1,102 @@
+"""Walks a block's ops and calls the function that each is registered with."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from batchinfer.compiler.builder import Builder
+from batchinfer.compiler.registry import Rule, find
+from batchinfer.compiler.value import Value
+from batchinfer.errors import ModelError
+from batchinfer.program import Block, Op, Scope, SelectedRows, Var, VarRef
+
+_MISSING = object()
+
+
+class Frame:
+    """The values of a block's variables: each a `Value`, a list of them, a sparse table or a tensor array.
+
+    Writes stay in this frame; the op that owns an inner block passes them on to the outer one.
+    """
+
+    def __init__(self, g: Builder, block: Block, scope: Scope, parent: Frame | None = None) -> None:
+        self.g, self.block, self.scope, self.parent = g, block, scope, parent
+        self.values: dict[str, Any] = {}
+
+    def child(self, block: Block) -> Frame:
+        return Frame(self.g, block, self.scope, self)
+
+    def var(self, name: str) -> Var | None:
+        return self.block.vars.get(name) or (self.parent.var(name) if self.parent else None)
+
+    def get(self, name: str) -> Any:
+        """None if nothing has set the variable."""
+        if name in self.values:
+            return self.values[name]
+        if self.parent:
+            return self.parent.get(name)
+        if name in self.scope:
+            weight = self.scope[name]
+            self.values[name] = weight if isinstance(weight, SelectedRows) else self.g.const(weight)
+        return self.values.get(name)
+
+    def read(self, name: str) -> Any:
+        value = self.get(name)
+        if value is None:
+            raise ValueError(f"variable {name!r} is neither fed, nor a weight, nor computed before it is read")
+        return value
+
+    def lower(self) -> None:
+        for op in self.block.ops:
+            rule = find(op.type)
+            assert rule is not None
+            self.g.source = op.type.removeprefix("pd_op.")
+            self.g.declared = {slot: [self.var(name) for name in names] for slot, names in op.outputs.items()}
+            try:
+                if rule.whole:
+                    rule.function(self, op)
+                else:
+                    self._apply(rule, op)
+            except ModelError:
+                raise
+            except Exception as error:  # A damaged program can put anything in any attribute.
+                writes = next((f" (which writes {name!r})" for name in op.writes()), "")
+                raise ModelError(f"Cannot compile op {op.type}{writes}: {error}.") from error
+
+    def _apply(self, rule: Rule, op: Op) -> None:
+        arguments = {}
+        for parameter in rule.parameters:
+            sources = rule.sources.get(parameter.name, [parameter.name])
+            found = (self._argument(op, source) for source in sources)
+            value = rule.fixed.get(parameter.name, next((item for item in found if item is not _MISSING), _MISSING))
+            if value is not _MISSING:
+                arguments[parameter.name] = value
+            elif parameter.default is parameter.empty:
+                raise ValueError(f"it lacks its {parameter.name!r} ({' or '.join(sources)})")
+        returned = rule.function(self.g, **arguments)
+        results = returned if isinstance(returned, tuple) else (returned,)
+        first = next(iter(arguments.values()), None)
+        slots = rule.outputs or [str(position) for position in range(len(results))]
+        for slot, result in zip(slots, results, strict=False):
+            names = op.outputs.get(slot.lstrip("*"), [])
+            for name, item in zip(names, result if slot.startswith("*") else [result], strict=False):
+                self.values[name] = _with_inherited_lod(item, first)
+        if rule.updates is not None:
+            self.values[op.inputs[rule.updates][0]] = results[0]
+
+    def _argument(self, op: Op, source: str) -> Any:
+        names = op.inputs.get(source.lstrip("*"))
+        if names:
+            return [self.read(name) for name in names] if source.startswith("*") else self.read(names[0])
+        value = op.attrs.get(source, _MISSING)
+        if isinstance(value, list):
+            return [self.read(item.name) if isinstance(item, VarRef) else item for item in value]
+        return self.read(value.name) if isinstance(value, VarRef) else value
+
+
+def _with_inherited_lod(result: Any, first: Any) -> Any:
+    """A result that has as many rows as the op's first input has its sequences too."""
+    first = first[0] if isinstance(first, list) and first else first
+    if isinstance(result, Value) and isinstance(first, Value) and not result.lod and first.lod:
+        return result.with_lod(first.lod) if result.shape[:1] == first.shape[:1] else result
+    return result

@@ -1,0 +1,1 @@
+"""Paddle ops, one family a file. Each file has an `op = Family()` that the registry collects."""

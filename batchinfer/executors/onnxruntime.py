@@ -1,0 +1,65 @@
+"""The portable CPU executor."""
+
+import json
+import os
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read at import.
+
+import onnxruntime as ort
+from onnxruntime.capi import onnxruntime_pybind11_state as state
+
+from batchinfer.errors import InputError, ModelError
+from batchinfer.executors.graph import Array, Graph
+from batchinfer.executors.settings import Settings
+
+_FAILURES = (state.Fail, state.InvalidArgument, state.InvalidGraph, state.NotImplemented, state.RuntimeException)
+_FATAL_ONLY = 4
+
+
+class Session:
+    def __init__(self, graph: Graph, settings: Settings, threads: int) -> None:
+        self._graph, self._threads = graph, threads
+        self._weights = {name: ort.OrtValue.ortvalue_from_numpy(array) for name, array in graph.weights.items()}
+        self._session = self._opened(ort.SessionOptions())
+
+    def _opened(self, options: Any) -> Any:
+        options.intra_op_num_threads = self._threads
+        options.log_severity_level = _FATAL_ONLY
+        # A plan is cached for each input shape, without bound.
+        options.enable_mem_pattern = False
+        # The first call satisfies the graph's references to outside data; only the second shares the memory.
+        if self._weights:
+            options.add_external_initializers(list(self._weights), list(self._weights.values()))
+        for name, value in self._weights.items():
+            options.add_initializer(name, value)
+        try:
+            return ort.InferenceSession(self._graph.model, options, ["CPUExecutionProvider"], enable_fallback=False)
+        except _FAILURES as error:
+            raise ModelError(f"ONNX Runtime cannot run this model: {error}") from None
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        try:
+            results: list[Array] = self._session.run(None, dict(zip(self._graph.inputs, inputs, strict=True)))
+        except _FAILURES as error:
+            if "Failed to allocate" in str(error) or "bad_alloc" in str(error):
+                raise MemoryError(str(error)) from None
+            raise InputError(f"The model cannot take this input: {error}") from None
+        return results
+
+    def profile(self, inputs: Sequence[Array]) -> dict[str, float]:
+        with tempfile.TemporaryDirectory() as folder:
+            options = ort.SessionOptions()
+            options.enable_profiling, options.profile_file_prefix = True, str(Path(folder) / "profile")
+            session = self._opened(options)
+            for _ in range(2):
+                session.run(None, dict(zip(self._graph.inputs, inputs, strict=True)))
+            events = json.loads(Path(session.end_profiling()).read_bytes())
+        seconds = {}
+        for event in events:  # The second run overwrites the first, which was cold.
+            if event["name"].endswith("_kernel_time"):
+                seconds[event["name"].removesuffix("_kernel_time")] = event["dur"] / 1e6
+        return seconds

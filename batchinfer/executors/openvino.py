@@ -1,0 +1,81 @@
+"""The tuned CPU executor. `placement.py` keeps from it the nodes that it gets wrong."""
+
+import functools
+import sys
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from batchinfer.errors import InputError, ModelError
+from batchinfer.executors.graph import Array, Graph
+from batchinfer.executors.settings import Settings
+
+# Importing the model converter sends telemetry. OpenVINO does without it if its import fails.
+_CONVERTER = "openvino.tools.ovc"
+sys.modules.setdefault(_CONVERTER, None)  # type: ignore[arg-type]
+import openvino as ov  # noqa: E402
+
+if sys.modules[_CONVERTER] is None:
+    del sys.modules[_CONVERTER]
+
+_PRECISIONS = {"fp32": "f32", "bf16": "bf16", "fp16": "f16"}
+
+
+@functools.cache
+def _core() -> Any:
+    return ov.Core()
+
+
+def supports(precision: str) -> bool:
+    return precision.upper() in _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+
+
+class Session:
+    def __init__(self, graph: Graph, settings: Settings, threads: int) -> None:
+        self._graph = graph
+        self._config = {
+            # The default is bf16 on CPUs that have it.
+            "INFERENCE_PRECISION_HINT": _PRECISIONS[settings.precision],
+            "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
+            "INFERENCE_NUM_THREADS": threads,
+            "NUM_STREAMS": 1,
+            # Every worker would pin itself to the same first core.
+            "ENABLE_CPU_PINNING": False,
+        }
+        self._request = self._compiled()
+
+    def _compiled(self, **config: Any) -> Any:
+        try:
+            model = _core().read_model(self._graph.model)
+            for parameter in model.get_parameters():
+                weight = self._graph.weights.get(parameter.get_friendly_name())
+                if weight is not None:
+                    constant = ov.op.Constant(_writable_view(weight), shared_memory=True)
+                    parameter.output(0).replace(constant.output(0))
+                    model.remove_parameter(parameter)
+            model.validate_nodes_and_infer_types()
+            return _core().compile_model(model, "CPU", self._config | config).create_infer_request()
+        except RuntimeError as error:
+            raise ModelError(f"OpenVINO cannot run this model; try --executor onnxruntime. {error}") from None
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        try:
+            return list(self._request.infer(list(inputs), share_inputs=True).values())
+        except RuntimeError as error:
+            if "Failed to allocate" in str(error) or "bad_alloc" in str(error):
+                raise MemoryError(str(error)) from None
+            raise InputError(f"The model cannot take this input: {' '.join(str(error).split())}") from None
+
+    def profile(self, inputs: Sequence[Array]) -> dict[str, float]:
+        request = self._compiled(PERF_COUNT=True)
+        for _ in range(4):
+            request.infer(list(inputs))
+        return {node.node_name: node.real_time.total_seconds() for node in request.profiling_info}
+
+
+def _writable_view(array: Array) -> Array:
+    """OpenVINO never writes to a constant, yet shares only arrays that are marked writable."""
+    interface = array.__array_interface__ | {"data": (array.ctypes.data, False)}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))

@@ -1,0 +1,48 @@
+"""Turns some nodes of an ONNX graph into a `Graph`, with the weights apart from it."""
+
+from collections.abc import Sequence
+
+import onnx
+import onnx_ir as ir
+
+from batchinfer.executors.graph import Graph
+
+# Engines read shapes, axes and the like while they convert the graph, so small constants stay inside it.
+_MOST_INLINE_ELEMENTS = 64
+
+
+def pack(model: ir.Model, nodes: Sequence[ir.Node], outputs: Sequence[ir.Value], engine: str) -> Graph:
+    made = {value for node in nodes for value in node.outputs}
+    read = dict.fromkeys(value for node in nodes for value in node.inputs if value is not None and value not in made)
+    inputs = [value for value in read if value.const_value is None]
+
+    proto = onnx.ModelProto(ir_version=model.ir_version)
+    proto.opset_import.add(domain="", version=model.opset_imports[""])
+    graph = proto.graph
+    graph.name = "segment"
+    graph.node.extend(ir.serde.serialize_node(node) for node in nodes)
+    graph.input.extend(_described(value) for value in inputs)
+    graph.output.extend(_described(value) for value in outputs)
+    weights = {}
+    for value in read:
+        tensor = value.const_value
+        if tensor is None:
+            continue
+        if tensor.size <= _MOST_INLINE_ELEMENTS:
+            graph.initializer.append(onnx.numpy_helper.from_array(tensor.numpy(), value.name))
+            continue
+        weights[str(value.name)] = tensor.numpy()
+        if engine == "onnxruntime":
+            stub = graph.initializer.add(name=value.name, data_type=tensor.dtype, dims=tensor.numpy().shape)
+            stub.data_location = onnx.TensorProto.EXTERNAL
+            stub.external_data.add(key="location", value="scope")
+        else:
+            graph.input.append(_described(value))
+    names = [[str(value.name) for value in values] for values in (inputs, outputs)]
+    return Graph(proto.SerializeToString(), names[0], names[1], weights, engine)
+
+
+def _described(value: ir.Value) -> onnx.ValueInfoProto:
+    assert value.dtype is not None and value.shape is not None
+    sizes = [size if isinstance(size, int) else None for size in value.shape]
+    return onnx.helper.make_tensor_value_info(str(value.name), value.dtype, sizes)

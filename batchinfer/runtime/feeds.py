@@ -1,0 +1,56 @@
+"""Checks the values that a caller passes to `predict`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from batchinfer.errors import InputError, nearest
+from batchinfer.program import Array, LoDTensor, Tensor, TensorSpec
+
+
+def checked_feeds(given: Mapping[str, Any], specs: list[TensorSpec]) -> dict[str, Tensor]:
+    """By alias or by the program's name, and in any type that holds the same numbers."""
+    by_name = {spec.variable: spec for spec in specs if spec.variable} | {spec.name: spec for spec in specs}
+    wanted = f"The model has {len(specs)} feed{'s' * (len(specs) != 1)}: {', '.join(spec.name for spec in specs)}."
+    if not isinstance(given, Mapping):
+        raise InputError(f"Pass the feeds as a dict, by name. {wanted}")
+    feeds = {}
+    for name, value in given.items():
+        if name not in by_name:
+            raise InputError(f"There is no feed {name!r}. {wanted}{nearest(str(name), by_name)}")
+        if by_name[name].name in feeds:
+            raise InputError(f"Feed {name!r} is given twice: by its alias and by its name.")
+        feeds[by_name[name].name] = _checked(value, by_name[name])
+    for spec in specs:
+        if spec.name not in feeds:
+            raise InputError(f"Feed {spec.name!r} is missing. {wanted}")
+    return feeds
+
+
+def _checked(value: Any, spec: TensorSpec) -> Tensor:
+    data, offsets = (value.data, value.offsets) if isinstance(value, LoDTensor) else (value, [])
+    if len(offsets) != spec.lod_level:
+        raise InputError(f"Feed {spec.name!r} takes {spec.lod_level} levels of LoD, but has {len(offsets)}.")
+    array = _converted(data, spec)
+    sizes = zip(spec.shape[1:], array.shape[1:], strict=False)
+    if array.ndim != len(spec.shape) or any(declared not in (-1, size) for declared, size in sizes):
+        raise InputError(f"Feed {spec.name!r} takes shape {list(spec.shape)}, but has {list(array.shape)}.")
+    return LoDTensor(array, offsets) if offsets else array
+
+
+def _converted(data: Any, spec: TensorSpec) -> Array:
+    try:
+        array = np.asarray(data)
+    except ValueError as error:
+        raise InputError(f"Feed {spec.name!r} is not a tensor: {error}") from None
+    if array.dtype == spec.dtype:
+        return array
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"Feed {spec.name!r} takes {spec.dtype}, but has {array.dtype}.")
+    with np.errstate(all="ignore"):
+        converted = array.astype(spec.dtype)
+    changed = converted != array if spec.dtype.kind in "biu" else np.isinf(converted) & np.isfinite(array)
+    if changed.any():
+        raise InputError(f"Feed {spec.name!r} takes {spec.dtype}, which cannot hold {array[changed][0]}.")
+    return converted

@@ -1,0 +1,84 @@
+"""A compiled model, ready to be sent to workers and run."""
+
+import threading
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from batchinfer import timing
+from batchinfer.executors.settings import Settings
+from batchinfer.program import Array, LoDTensor, Tensor, TensorSpec
+from batchinfer.program.rows import Rows
+from batchinfer.runtime import alone
+from batchinfer.runtime.interpreter import Interpreter
+from batchinfer.runtime.plan import Plan
+from batchinfer.runtime.sizing import BatchSizer
+
+
+class Runner:
+    """Holds no Paddle program, and pickles without its engines, which start on first use."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        feeds: list[TensorSpec],
+        fetches: list[TensorSpec],
+        settings: Settings,
+        *,
+        rows: Rows,
+        tests_nan: bool,
+        batch_size: int | None,
+    ) -> None:
+        self.plan, self.feeds, self.fetches, self.settings = plan, feeds, fetches, settings
+        self.rows, self.tests_nan = rows, tests_nan
+        self._sizer = BatchSizer(settings.device, batch_size if rows.shared else 1)
+        self._interpreter: Interpreter | None = None
+        self._lock = threading.Lock()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_interpreter": None, "_lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state, _lock=threading.Lock())
+
+    def open(self, threads: int = 1) -> Interpreter:
+        if self._interpreter is None:
+            self._interpreter = Interpreter(self.plan, self.settings, threads)
+        return self._interpreter
+
+    def run(self, feeds: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Paddle's answer for the batch as it is passed. The feeds must have the types that `feeds` lists."""
+        inputs = [array for spec in self.feeds for array in _arrays(feeds[spec.name])]
+        with self._lock:
+            outputs = iter(self.open().run(inputs))
+        results: dict[str, Tensor] = {}
+        for spec in self.fetches:
+            data, lod = next(outputs), [next(outputs) for _ in range(spec.lod_level)]
+            results[spec.name] = LoDTensor(data, lod) if lod else data
+        return results
+
+    def run_rows(self, feeds: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """What each row gets alone, for at most `batch_rows` rows. In each result, the outermost level is the rows."""
+        self.open()
+        start = time.perf_counter()
+        with timing.stage("execute"):
+            results = self.run(feeds) if self.rows.shared else alone.run(self.run, feeds, self.feeds, self.rows)
+        self._sizer.record(sum(_arrays(tensor)[0].size for tensor in feeds.values()), time.perf_counter() - start)
+        return results
+
+    def batch_rows(self, elements_per_row: int) -> int:
+        """How many rows of this size, counted over all feeds, to pass next."""
+        return self._sizer.rows(elements_per_row)
+
+    def shrink(self) -> None:
+        self._sizer.shrink()
+
+
+def _arrays(tensor: Tensor) -> list[Array]:
+    return (
+        [np.asarray(tensor.data, order="C"), *tensor.offsets]
+        if isinstance(tensor, LoDTensor)
+        else [np.asarray(tensor, order="C")]
+    )

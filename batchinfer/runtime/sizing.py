@@ -1,0 +1,44 @@
+"""Finds the batch size by measuring, in elements rather than rows, since rows differ in size."""
+
+_FIRST_ELEMENTS = {"cpu": 1 << 8, "cuda": 1 << 16}
+_MOST_ELEMENTS = {"cpu": 1 << 20, "cuda": 1 << 28}
+_TRIALS = 5
+_WORTHWHILE_GAIN = 1.04
+_PATIENCE = 2
+
+
+class BatchSizer:
+    """Doubles the batch while the time for each element falls, then stays at the best size that it saw."""
+
+    def __init__(self, device: str, fixed_rows: int | None) -> None:
+        self._fixed_rows = fixed_rows
+        self._most = _MOST_ELEMENTS[device]
+        self._elements = self._best_elements = _FIRST_ELEMENTS[device]
+        self._best_rate = 0.0
+        self._rates: list[float] = []
+        self._settled = False
+
+    def rows(self, elements_per_row: int) -> int:
+        return self._fixed_rows or max(1, self._elements // max(1, elements_per_row))
+
+    def record(self, elements: int, seconds: float) -> None:
+        # A group's last few rows say nothing about the size on trial.
+        if self._settled or elements * 2 <= self._elements or seconds <= 0:
+            return
+        self._rates.append(elements / seconds)
+        if len(self._rates) < _TRIALS:
+            return
+        # The best trial: the others paid for a cold cache, a new shape or a busy neighbour.
+        rate, self._rates = max(self._rates), []
+        tried = max(self._elements, elements)
+        if rate > self._best_rate * _WORTHWHILE_GAIN:
+            self._best_rate, self._best_elements = rate, tried
+        self._settled = tried >= self._best_elements << _PATIENCE or tried * 2 > self._most
+        self._elements = self._best_elements if self._settled else tried * 2
+
+    def shrink(self) -> None:
+        """Halve the batch for good, after memory ran out."""
+        self._settled = True
+        self._elements = max(1, self._elements // 2)
+        if self._fixed_rows:
+            self._fixed_rows = max(1, self._fixed_rows // 2)

@@ -1,0 +1,94 @@
+"""Cuts a graph into steps: as few segments for the engines as its host kernels and control flow allow."""
+
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
+from batchinfer.executors.packing import pack
+from batchinfer.executors.placement import place
+from batchinfer.executors.settings import Settings
+from batchinfer.runtime.kernels import kernels
+from batchinfer.runtime.plan import Branch, Kernel, Loop, Plan, Step
+
+_HOST = "host"
+# Tables from this size on are read where they lie, in shared memory. A GPU gains from holding all but the largest.
+_SHARED_TABLE_BYTES = {"cpu": 1 << 20, "cuda": 1 << 30}
+
+
+def split(model: ir.Model, settings: Settings) -> Plan:
+    engines = place(model.graph, settings)
+    places = {node: _HOST if _runs_on_host(node, settings) else engine for node, engine in engines.items()}
+    return _plan(model, model.graph, places)
+
+
+def _runs_on_host(node: ir.Node, settings: Settings) -> bool:
+    if node.op_type == "Gather":
+        table = node.inputs[0] and node.inputs[0].const_value
+        return table is not None and table.nbytes >= _SHARED_TABLE_BYTES[settings.device]
+    return node.op_type in ("If", "Loop") or node.op_type in kernels()
+
+
+def _bodies(node: ir.Node) -> list[ir.Graph]:
+    return [attr.as_graph() for attr in node.attributes.values() if attr.type == ir.AttributeType.GRAPH]
+
+
+def _reads(node: ir.Node) -> list[ir.Value]:
+    inner = [value for body in _bodies(node) for child in body for value in _reads(child)]
+    return [value for value in node.inputs if value is not None] + inner
+
+
+def _groups(graph: ir.Graph, places: dict[ir.Node, str]) -> Iterator[list[ir.Node]]:
+    """Each group is one host node, or all that one engine can run at that point."""
+    waiting = {node: [value.producer() for value in _reads(node)] for node in graph}
+    while waiting:
+        ready = {places[node] for node, needs in waiting.items() if waiting.keys().isdisjoint(needs)}
+        # The main engine goes last, so that it finds as much as possible ready and is called as seldom as possible.
+        where = min(ready, key=[_HOST, "onnxruntime", "openvino", "torch"].index)
+        group = []
+        for node, needs in list(waiting.items()):
+            if places[node] == where and waiting.keys().isdisjoint(needs):
+                group.append(node)
+                del waiting[node]
+        yield from ([[node] for node in group] if where == _HOST else [group])
+
+
+def _plan(model: ir.Model, graph: ir.Graph, places: dict[ir.Node, str]) -> Plan:
+    steps, constants = [], {}
+    last_step: dict[str, Step] = {}
+    for nodes in _groups(graph, places):
+        if places[nodes[0]] == _HOST:
+            step = _host_step(model, nodes[0], places)
+            for value in nodes[0].inputs:
+                if value is not None and value.const_value is not None:
+                    constants[str(value.name)] = value.const_value.numpy()
+        else:
+            inside = set(nodes)
+            leaving = [value for node in nodes for value in node.outputs if _leaves(value, inside)]
+            segment = pack(model, nodes, leaving, places[nodes[0]])
+            step = Step(segment, list(segment.inputs), segment.outputs)
+        steps.append(step)
+        last_step.update((str(value.name), step) for node in nodes for value in _reads(node))
+    outputs = [str(value.name) for value in graph.outputs]
+    for name in {name for step in steps for name in step.outputs}.intersection(last_step).difference(outputs):
+        last_step[name].frees.append(name)
+    return Plan([str(value.name) for value in graph.inputs], outputs, steps, constants)
+
+
+def _leaves(value: ir.Value, nodes: set[ir.Node]) -> bool:
+    return value.is_graph_output() or not nodes.issuperset(value.consumers())
+
+
+def _host_step(model: ir.Model, node: ir.Node, places: dict[ir.Node, str]) -> Step:
+    def body(name: str) -> Plan:
+        return _plan(model, node.attributes[name].as_graph(), places)
+
+    work: Kernel | Loop | Branch
+    if node.op_type == "Loop":
+        work = Loop(body("body"))
+    elif node.op_type == "If":
+        work = Branch(body("then_branch"), body("else_branch"))
+    else:
+        attrs = {name: attr.value for name, attr in node.attributes.items()}
+        work = Kernel(node.op_type, attrs, str(node.name).partition(":")[0])
+    inputs = [None if value is None else value.name for value in node.inputs]
+    return Step(work, inputs, [str(value.name) for value in node.outputs])
