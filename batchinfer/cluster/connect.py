@@ -1,6 +1,9 @@
 """Brings Ray up in the relay's process: a private instance, or a connection to a cluster."""
 
+import inspect
 import logging
+import os
+from typing import Any
 
 import ray
 from ray.exceptions import AuthenticationError
@@ -9,6 +12,11 @@ from batchinfer.cluster.messages import Start
 from batchinfer.errors import Refused
 
 QUIETLY = {"log_to_driver": False, "logging_level": logging.ERROR}
+TRIMMED_RELEASE = "2.61."
+AGENT_PORTS = ("metrics_agent_port", "metrics_export_port", "dashboard_agent_listen_port", "runtime_env_agent_port")
+NO_PORT = -1
+# The raylet ends when an agent does. This one waits on the pipe that the raylet holds open.
+IDLE_AGENT = ["/bin/sh", "-c", "read line"]
 
 
 def start_private(start: Start) -> None:
@@ -25,13 +33,26 @@ def start_private(start: Start) -> None:
 
 
 def leave_out_services() -> None:
-    """A private Ray needs no dashboard, autoscaler, log monitor or metrics agent, and they are most of its start-up.
+    """Leave out the dashboard, autoscaler, log monitor and agents: five Python processes that a private Ray never uses.
 
-    `ray.init` has no switch for them. If a later Ray renames these hooks, the services start, and only time is lost.
+    They are most of its start-up, and `ray.init` has no switch for them. Any other release of Ray starts in full.
     """
-    for name in ("start_api_server", "start_monitor", "start_log_monitor"):
-        setattr(ray._private.node.Node, name, lambda *_, **__: None)
-    ray._private.utils.get_dashboard_dependency_error = lambda: ImportError("left out")
+    if not ray.__version__.startswith(TRIMMED_RELEASE):
+        return
+    node, services = ray._private.node.Node, ray._private.services
+    start_raylet = services.start_raylet
+
+    def start_raylet_alone(*arguments: Any, **options: Any) -> Any:
+        given = inspect.signature(start_raylet).bind(*arguments, **options).arguments
+        for name in AGENT_PORTS:  # The raylet waits until its agents have written these.
+            ray._raylet.persist_port(given["session_dir"], given["node_id"], name, NO_PORT)
+        return start_raylet(*arguments, **options)
+
+    node.start_api_server = node.start_monitor = node.start_log_monitor = lambda *_, **__: None
+    services.start_raylet = start_raylet_alone
+    services._build_python_executable_command_memory_profileable = lambda *_, **__: IDLE_AGENT
+    ray._private.utils.get_dashboard_dependency_error = lambda: None
+    os.environ["RAY_enable_pipe_based_agent_to_parent_health_check"] = "1"  # noqa: SIM112
 
 
 def join(address: str) -> None:
