@@ -1,0 +1,91 @@
+"""What a job tells its caller, while it runs and at its end."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from batchinfer.errors import BatchinferError
+
+
+@dataclass(frozen=True)
+class Progress:
+    rows: int
+    rows_done: int
+    """Committed, by this run or an earlier one, failed rows included."""
+    failed_rows: int
+    rows_per_second: float
+    seconds_left: float | None
+    workers: int
+    pending_workers: int
+    """Asked for, and still starting or waiting for a place."""
+
+
+OnProgress = Callable[[Progress], None]
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Rows that failed for one kind of reason, and the first of them."""
+
+    reason: str
+    count: int
+    file: str
+    row: int
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """What a dry run expects of the rows that are left."""
+
+    seconds: float
+    workers: int
+    rows_per_second: float
+    worker_memory_bytes: int
+    output_bytes: int
+
+
+@dataclass(frozen=True)
+class Report:
+    state: Literal["done", "running", "stopped", "dry_run"]
+    output: str
+    rows: int
+    """In the whole job."""
+    rows_done: int
+    """Committed, by this run or an earlier one, failed rows included."""
+    failed_rows: int
+    errors: list[Failure]
+    """The commonest kinds."""
+    files: int
+    parts: int
+    columns: dict[str, str]
+    """The output's, with their types."""
+    max_errors: int = 0
+    rows_processed: int = 0
+    """By this run, as are the figures below."""
+    seconds: float = 0.0
+    rows_per_second: float = 0.0
+    workers: int = 0
+    retries: int = 0
+    stages: dict[str, float] = field(default_factory=dict)
+    """Seconds by stage, summed over workers."""
+    sample: list[dict[str, Any]] = field(default_factory=list)
+    """A dry run's first rows, with long values cut short."""
+    estimate: Estimate | None = None
+
+    @property
+    def exit_code(self) -> int:
+        if self.state == "dry_run":
+            return 0
+        if self.state != "done":
+            return 1
+        return 3 if self.failed_rows > self.max_errors else 0
+
+    def as_dict(self) -> dict[str, Any]:
+        """Ready for `json.dumps`."""
+        return asdict(self) | {"exit_code": self.exit_code}
+
+
+class Stopped(BatchinferError):
+    """A job ended part-way. What it committed stays, and the same command resumes it."""
+
+    report: Report | None = None

@@ -1,0 +1,148 @@
+"""A job's options, from a job file, a command line or Python."""
+
+import os
+from collections.abc import Hashable, Mapping
+from typing import Annotated, Any, ClassVar, Self
+
+import yaml
+from pydantic import (
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
+from pydantic_core import ErrorDetails
+
+from batchinfer.errors import Refused, nearest
+from batchinfer.storage import Location, is_uri, locate, redact
+from batchinfer.tasks.options import PathText, TaskOptions, column_names, listed
+
+LARGEST_JOB_FILE = 16 << 20
+
+
+def _kept(value: Any) -> list[str] | None:
+    if value is None:
+        return None
+    names = [name for entry in listed(value) if entry != "" for name in column_names(str(entry))]
+    return list(dict.fromkeys(names))
+
+
+Place = Annotated[PathText, Field(min_length=1)]
+
+
+class JobSpec(TaskOptions):
+    model_config = ConfigDict(hide_input_in_errors=True)  # A URI can hold credentials.
+
+    PATHS: ClassVar[tuple[str, ...]] = (*TaskOptions.PATHS, "input", "output")
+
+    input: Annotated[list[Place], BeforeValidator(listed), Field(min_length=1)]
+    output: Place
+    keep: Annotated[list[str] | None, BeforeValidator(_kept)] = None
+    row_ids: bool | None = None
+    limit: NonNegativeInt | None = None
+    max_errors: NonNegativeInt = 0
+
+    overwrite: bool = False
+    retry_failed: bool = False
+    refresh: bool = False
+    """Redo input files that have changed, and drop the rows of those that are gone."""
+    dry_run: bool = False
+    profile: bool = False
+    as_json: bool = Field(default=False, alias="json")
+
+    workers: NonNegativeInt | None = None
+    address: str | None = None
+    gpus_per_worker: Annotated[float, Field(gt=0, le=1)] = 1.0
+    part_rows: PositiveInt | None = None
+    """In place of sizes that follow the measured speed."""
+    part_timeout: PositiveFloat | None = None
+    """Seconds after which a worker that is still on one part counts as hung."""
+    start_timeout: PositiveFloat = 600.0
+    """Seconds for which the job may be without any worker."""
+
+    @model_validator(mode="after")
+    def _check_workers(self) -> Self:
+        if self.workers == 0 and self.address is not None:
+            raise ValueError("workers 0 runs the job in this process, so it cannot go with an address; drop one")
+        return self
+
+    @classmethod
+    def load(cls, job: "str | os.PathLike[str] | JobSpec | None" = None, **options: Any) -> "JobSpec":
+        """From a job file, options, or both. Options override the file; one that is None counts as not given."""
+        values = {} if job is None else job.given() if isinstance(job, JobSpec) else read_job_file(job)
+        values |= {key: value for key, value in options.items() if value is not None}
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            raise Refused(" ".join(dict.fromkeys(map(_explain, error.errors())))) from None
+
+    def given(self) -> dict[str, Any]:
+        """The options that were set, as a job file spells them."""
+        return self.model_dump(exclude_unset=True, by_alias=True)
+
+
+def read_job_file(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """Its options, not yet validated, with paths anchored at its folder. A key without a value is left out."""
+    file = locate(path)
+    try:
+        if file.is_dir() or file.stat().size > LARGEST_JOB_FILE:
+            raise Refused(f"{file} is not a job file. Give a YAML file, or options such as --model and --input.")
+        values = yaml.load(file.read_bytes(), _JobLoader)
+    except OSError as error:
+        raise Refused(f"Cannot read the job file: {error}.") from None
+    except (yaml.YAMLError, RecursionError) as error:
+        raise Refused(f"The job file {file} is not valid YAML: {_yaml_problem(error)}.") from None
+    if not isinstance(values, Mapping):
+        raise Refused(f"The job file {file} must hold lines of `key: value`, such as `model: PATH`.")
+    values = {str(key): value for key, value in values.items() if value is not None}
+    return JobSpec.map_paths(values, lambda text: _anchor(text, file.parent))
+
+
+def _anchor(text: str, folder: Location) -> str:
+    if not text or is_uri(text) or os.path.isabs(os.path.expanduser(text)):
+        return text
+    return os.path.normpath((folder / text).path) if folder.is_local else str(folder / text.removeprefix("./"))
+
+
+class _JobLoader(yaml.SafeLoader):
+    """Leaves scalars as they are typed, for the spec to convert: to YAML, `no` is false and `010` is 8."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        seen: set[str] = set()
+        for key, value in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                continue
+            if key.value in seen:
+                raise yaml.MarkedYAMLError(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
+            seen.add(key.value)
+            if key.value == "settings":  # These have no declared types, so YAML's own apply.
+                self.constructed_objects[value] = yaml.SafeLoader("").construct_document(value)
+        return super().construct_mapping(node, deep)
+
+
+for _kind in ("bool", "int", "float", "timestamp"):
+    _JobLoader.add_constructor(f"tag:yaml.org,2002:{_kind}", _JobLoader.construct_yaml_str)
+
+
+def _yaml_problem(error: Exception) -> str:
+    if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark is not None:
+        return f"{error.problem}, on line {error.problem_mark.line + 1}"  # Without the line's text: it may be secret.
+    if isinstance(error, yaml.reader.ReaderError):
+        return "it is not text in UTF-8"
+    return "it is nested too deeply"
+
+
+def _explain(error: ErrorDetails) -> str:
+    key = str(error["loc"][0]) if error["loc"] else ""
+    if error["type"] == "missing":
+        return f"No {key} is given: use --{key}, or `{key}:` in a job file."
+    if error["type"] == "extra_forbidden":
+        known = [field.alias or name for name, field in JobSpec.model_fields.items()]
+        return f"Unknown option {key!r}.{nearest(key.lower(), known)}"
+    problem = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    shown = f" {redact(error['input'])!r}" if isinstance(error["input"], str) else ""
+    return f"Bad {key or 'options'}{shown}: {problem}."
