@@ -11,6 +11,8 @@ from batchinfer.program.tensors import Scope
 
 # Bits of the `op_role` attribute.
 _BACKWARD, _OPTIMIZE, _SCHEDULE = 1, 2, 16
+# What these delivered in training is fed at inference.
+_READER_OPS = ("read", "create_py_reader", "create_double_buffer_reader")
 
 
 def prune(program: Program, feeds: Sequence[str] | None = None, fetches: Sequence[str] | None = None) -> Program:
@@ -42,6 +44,13 @@ def complete_feeds(program: Program, feeds: Sequence[str], fetches: Sequence[str
     return [*feeds, *(port.key for port in _other_inputs(program, sources, inputs))]
 
 
+def forward_pass(program: Program) -> Program:
+    """All that a training program computes before its backward pass, with the inputs for that, and no fetches."""
+    ops = [op for op in program.block.ops if not is_training(op) and op.type not in _READER_OPS]
+    feeds = _other_inputs(program, unwritten_reads(ops), [])
+    return replace(program, block=replace(program.block, ops=ops), feeds=feeds, fetches=[])
+
+
 def used_scope(program: Program, scope: Scope) -> Scope:
     """The weights that the program reads or fetches."""
     used = {name for op in program.block.walk() for name in op.reads()} | {port.var for port in program.fetches}
@@ -66,14 +75,17 @@ def _is_optimizer(op: Op) -> bool:
 def _fetch_ports(program: Program, names: Sequence[str] | None) -> list[Port]:
     if names is None and program.fetches:
         return program.fetches
-    if not names:
-        results = [name for op in program.block.ops if not is_training(op) for name in op.writes()[:1]]
+    if names is None:
+        ops = forward_pass(program).block.ops
+        results = [name for op in ops for slot in ("Out", "Output", "Y", "0") for name in op.outputs.get(slot, [])]
+        ending = f" Its forward pass ends with {_quoted(results[-5:])}." if results else ""
         raise ModelError(
-            "No fetch is named and the program saves none, as with a training checkpoint: name one with --fetch. "
-            f"The forward pass ends with {_quoted(results[-6:])}; `batchinfer inspect --variables` lists them all."
-            if names is None
-            else "At least one fetch is needed."
+            f"The program saves no fetches, as with a training checkpoint: name them with --fetch.{ending} "
+            "`batchinfer inspect --variables` lists all variables."
         )
+    if not names:
+        raise ModelError("At least one fetch is needed.")
+    names = _listed(names)
     _refuse_repeats(names, "fetch")
     ports = [_resolve(program, name, "fetch", [*program.fetches, *program.feeds]) for name in names]
     return [
@@ -83,7 +95,7 @@ def _fetch_ports(program: Program, names: Sequence[str] | None) -> list[Port]:
 
 
 def _feed_ports(program: Program, names: Sequence[str]) -> list[Port]:
-    ports = [_resolve(program, name, "feed", [*program.feeds, *program.fetches]) for name in names]
+    ports = [_resolve(program, name, "feed", [*program.feeds, *program.fetches]) for name in _listed(names)]
     _refuse_repeats([port.var for port in ports], "feed")
     for port in ports:
         var = program.block.vars.get(port.var)
@@ -132,7 +144,7 @@ def _trace(program: Program, feeds: list[Port], fetches: list[Port]) -> tuple[li
     needed_storage = {storage.get(name, name) for name in needed}
     kept = []
     for op in reversed(program.block.ops):
-        if _is_optimizer(op) or op.type == "read":  # What a training reader delivered is now fed.
+        if _is_optimizer(op) or op.type in _READER_OPS:
             continue
         writes = set(outer_writes(op))
         if not _updates_its_input(op):
@@ -196,6 +208,10 @@ def _for_inference(op: Op) -> Op:
 
 def _names_in(block: Block) -> set[str]:
     return {name for op in block.walk() for name in op.reads() + op.writes()}
+
+
+def _listed(names: Sequence[str]) -> Sequence[str]:
+    return [names] if isinstance(names, str) else names
 
 
 def _refuse_repeats(names: Collection[str], role: str) -> None:
