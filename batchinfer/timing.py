@@ -6,6 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+profile_ops = False
+"""Whether engines that start from now on also report their time by Paddle op, as stages named `op:<type>`."""
+
 _seconds: defaultdict[str, float] = defaultdict(float)
 _lock = threading.Lock()
 

@@ -31,6 +31,7 @@ class Builder:
         """The type of the Paddle op that is being lowered. It names the nodes."""
         self.declared: dict[str, list[Var | None]] = {}
         """What the program declares for that op's outputs, by slot. For ranks that sizes decide, as in squeeze."""
+        self._before: ir.Node | None = None
         self._numbers = itertools.count()
 
     def fresh(self, prefix: str = "s") -> str:
@@ -90,18 +91,24 @@ class Builder:
         self, op_type: str, inputs: Sequence[ir.Value | None], attrs: dict[str, Any], outputs: int, domain: str = ""
     ) -> ir.Node:
         """A bare node, whose outputs have no type yet."""
-        results = [ir.Value(name=self.fresh("v")) for _ in range(outputs)]
+        results = [ir.Value(name=self.fresh(f"{self.source}:")) for _ in range(outputs)]
         name = self.fresh(f"{self.source}:")
-        return ir.node(op_type, inputs, attrs, domain=domain, outputs=results, name=name, graph=self.graph)
+        node = ir.node(op_type, inputs, attrs, domain=domain, outputs=results, name=name)
+        if self._before is None:
+            self.graph.append(node)
+        else:
+            self.graph.insert_before(self._before, node)
+        return node
 
     @contextmanager
-    def inside(self, graph: ir.Graph) -> Iterator[None]:
-        """Add nodes to the body of a loop or a branch."""
-        outer, self.graph = self.graph, graph
+    def inside(self, graph: ir.Graph, before: ir.Node | None = None) -> Iterator[None]:
+        """Add nodes to the end of a loop's or a branch's body, or in front of a node."""
+        outer = self.graph, self._before
+        self.graph, self._before = graph, before
         try:
             yield
         finally:
-            self.graph = outer
+            self.graph, self._before = outer
 
     def tensor(self, operand: Operand) -> Value:
         if isinstance(operand, Value):

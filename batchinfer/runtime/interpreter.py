@@ -1,14 +1,17 @@
 """Runs a plan's steps over a scope of named values."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 
-from batchinfer.executors.graph import Graph, Session, open_session
+from batchinfer import timing
+from batchinfer.executors.graph import Graph, open_session
 from batchinfer.executors.settings import Settings
 from batchinfer.runtime.kernels import kernels
 from batchinfer.runtime.plan import Branch, Kernel, Loop, Plan
+from batchinfer.runtime.profiler import Profiler
 
 
 def segments(plan: Plan) -> Iterator[Graph]:
@@ -25,9 +28,8 @@ def segments(plan: Plan) -> Iterator[Graph]:
 class Interpreter:
     def __init__(self, plan: Plan, settings: Settings, threads: int) -> None:
         self._plan = plan
-        self._sessions: dict[int, Session] = {
-            id(graph): open_session(graph, settings, threads) for graph in segments(plan)
-        }
+        self._sessions = {id(graph): open_session(graph, settings, threads) for graph in segments(plan)}
+        self._profiler = Profiler() if timing.profile_ops else None
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:
         return self._run(self._plan, inputs, {})
@@ -47,9 +49,11 @@ class Interpreter:
         self, work: Graph | Kernel | Loop | Branch, inputs: list[Any], scope: dict[str | None, Any]
     ) -> Sequence[Any]:
         if isinstance(work, Graph):
-            return self._sessions[id(work)].run(inputs)
+            session = self._sessions[id(work)]
+            return self._profiler.segment(session, inputs) if self._profiler else session.run(inputs)
         if isinstance(work, Kernel):
-            result = kernels()[work.name](*inputs, **work.attrs)
+            with timing.stage(f"op:{work.source}") if self._profiler else nullcontext():
+                result = kernels()[work.name](*inputs, **work.attrs)
             return result if isinstance(result, tuple) else [result]
         if isinstance(work, Branch):
             return self._run(work.then if inputs[0].item() else work.otherwise, [], scope)
