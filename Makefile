@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: demo test lint benchmark
+
+demo: .venv/demo-installed configs/digits/data/digits.parquet
+	$(BIN)/batchinfer run configs/digits.yaml
+	@$(BIN)/python configs/digits/show.py out/digits
+
+test: .venv/dev-installed
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+
+lint: .venv/dev-installed
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: .venv/dev-installed .cache/peers/installed
+	$(BIN)/python -m benchmarks.speed --peers .cache/peers/bin/python --models .cache/models
+
+configs/digits/data/digits.parquet: configs/digits/data.py | .venv/demo-installed
+	$(BIN)/python $<
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/%-installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) '.[$*]'
+	@touch $@
+
+.cache/peers/installed: benchmarks/peers/requirements.txt
+	$(PYTHON) -m venv .cache/peers
+	.cache/peers/bin/python -m pip install --quiet --requirement $<
+	@touch $@
