@@ -46,8 +46,10 @@ class Model:
 
     def __call__(self, table: pa.Table) -> pa.Table:
         """Score each row alone, as a job does, from the columns that are named as the feeds."""
-        from batchinfer.tasks.build import map_table, table_task
+        from batchinfer.tasks.build import table_task
+        from batchinfer.tasks.mapping import as_table, map_table
 
+        table = as_table(table)
         if self._task is None:
             self._task = table_task(self.saved, self.program, self.settings, table.schema)
         return map_table(self._task, table)

@@ -1,6 +1,7 @@
 """What a job runs: a function from rows to their results."""
 
 from abc import ABC, abstractmethod
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -18,6 +19,8 @@ class Task(ABC):
     schema: pa.Schema
     """The result columns, without `_error`."""
     runners: list[Runner]
+    modules: list[Path]
+    """The files and packages of users' own steps, which every worker needs."""
 
     @abstractmethod
     def check(self, schema: pa.Schema) -> None:

@@ -1,0 +1,24 @@
+"""Tasks as functions of tables, for data that a job does not read."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from batchinfer.tasks.build import build_steps
+from batchinfer.tasks.mapping import LoadedTask
+from batchinfer.tasks.options import TaskOptions, column_names
+
+
+def load_task(
+    model: str | os.PathLike[str] | dict[str, Any],
+    *,
+    keep: str | Sequence[str] | None = None,
+    threads: int = 1,
+    **options: Any,
+) -> LoadedTask:
+    """Load a model with its steps, as a picklable function from a `pyarrow.Table` to a `pyarrow.Table`.
+
+    The options are those of `run` that say what to compute. `threads` is the number of cores that a call uses.
+    """
+    steps = build_steps(TaskOptions.checked({"model": model, **options}), None)
+    return LoadedTask(steps, None if keep is None else column_names(keep), threads)

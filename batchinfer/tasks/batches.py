@@ -1,0 +1,140 @@
+"""Runs a model over rows: groups them by shape, cuts batches, finds those that it rejects, and restores the order."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from batchinfer import timing
+from batchinfer.errors import InputError
+from batchinfer.program import Array, Tensor, TensorSpec
+from batchinfer.runtime.runner import Runner
+from batchinfer.tables.columns import Column, Fetched
+from batchinfer.tables.rows import Dense, Faults, Listed, Rows, Selection
+from batchinfer.tasks.steps import Columns, quarters
+
+
+def infer(
+    runner: Runner, feeds: Mapping[str, Rows | Array | Sequence[Array]], failed: Faults | None = None
+) -> tuple[Columns, Faults]:
+    """Each fetch for each row, and why rows have failed. Rows that have `failed` already are not run.
+
+    A fetch of fixed shape is one array, with zeros for failed rows. Any other iterates as an array, or None, a row.
+    """
+    rows = {name: _as_rows(values) for name, values in feeds.items()}
+    count = next(iter(rows.values())).count
+    run = _Run(runner, rows, dict(failed or {}))
+    with timing.stage("prepare"):
+        sizes = np.broadcast_to(sum(feed.sizes for feed in rows.values()), count)
+        groups = _groups(list(rows.values()), sizes, run.faults) if count else []
+    for group in groups:
+        for batch in _batches(runner, group, sizes):
+            run.attempt(batch)
+    timing.add("prepare", run.gathering)
+    with timing.stage("finish"):
+        return run.results(count), run.faults
+
+
+def _as_rows(values: Rows | Array | Sequence[Array]) -> Rows:
+    if isinstance(values, Rows):
+        return values
+    return Dense(values) if isinstance(values, np.ndarray) else Listed(values)
+
+
+def _groups(feeds: list[Rows], sizes: Array, faults: Faults) -> list[Selection]:
+    """Sets of good rows with the same shapes. Sequences come longest first, so that a batch's are of like length."""
+    keys = [dims for feed in feeds if feed.shapes is not None for dims in feed.shapes.T if (dims != dims[0]).any()]
+    if any(not isinstance(feed.sizes, int) for feed in feeds) and (sizes != sizes[0]).any():
+        order = np.lexsort([-sizes, *keys])
+    elif keys:
+        order = np.lexsort(keys)
+    elif faults:
+        order = np.arange(len(sizes))
+    else:
+        return [slice(0, len(sizes))]
+    if faults:
+        good = np.ones(len(sizes), bool)
+        good[list(faults)] = False
+        order = order[good[order]]
+    changes = np.flatnonzero(np.any([np.diff(dims[order]) for dims in keys], axis=0)) + 1 if keys else []
+    return [group for group in np.split(order, changes) if len(group)]
+
+
+def _batches(runner: Runner, group: Selection, sizes: Array) -> Iterator[Selection]:
+    """The runner is asked before every batch, because it learns from the last."""
+    done = 0
+    while done < _length(group):
+        first = group.start + done if isinstance(group, slice) else group[done]
+        stop = min(done + runner.batch_rows(max(int(sizes[first]), 1)), _length(group))
+        yield _part(group, slice(done, stop))
+        done = stop
+
+
+def _length(rows: Selection) -> int:
+    return int(rows.stop - rows.start) if isinstance(rows, slice) else len(rows)
+
+
+def _part(rows: Selection, part: slice) -> Selection:
+    if isinstance(rows, slice):
+        return slice(rows.start + part.start, rows.start + part.stop)
+    chosen = rows[part]
+    if chosen[-1] - chosen[0] == len(chosen) - 1 and (np.diff(chosen) == 1).all():  # A slice spares a copy.
+        return slice(int(chosen[0]), int(chosen[-1]) + 1)
+    return chosen
+
+
+class _Run:
+    def __init__(self, runner: Runner, feeds: dict[str, Rows], faults: Faults) -> None:
+        self.runner = runner
+        self.feeds = feeds
+        self.faults = faults
+        self.done: list[Selection] = []
+        self.outputs: list[dict[str, Tensor]] = []
+        self.gathering = 0.0
+
+    def attempt(self, rows: Selection) -> None:
+        start = time.perf_counter()
+        tensors = {name: feed.tensor(rows) for name, feed in self.feeds.items()}
+        self.gathering += time.perf_counter() - start
+        try:
+            self.outputs.append(self.runner.run_rows(tensors))
+            self.done.append(rows)
+            return
+        except InputError as error:
+            if _length(rows) == 1:
+                self.faults[int(rows.start if isinstance(rows, slice) else rows[0])] = str(error)
+                return
+        except MemoryError:
+            if _length(rows) == 1:
+                raise
+            self.runner.shrink()
+        del tensors
+        for part in quarters(_length(rows)):
+            self.attempt(_part(rows, part))
+
+    def results(self, count: int) -> Columns:
+        places, end = None, 0
+        if self.faults or not _in_order(self.done):
+            places = np.full(count, -1, np.int64)
+            for rows in self.done:
+                places[rows] = np.arange(end, end + _length(rows))
+                end += _length(rows)
+        return {spec.name: self._column(spec, count, places) for spec in self.runner.fetches}
+
+    def _column(self, spec: TensorSpec, count: int, places: Array | None) -> Column:
+        batches = [output[spec.name] for output in self.outputs]
+        if spec.lod_level or -1 in spec.shape[1:]:
+            return Fetched(batches, np.arange(count) if places is None else places)
+        # The last row stands in for those that have failed.
+        blank = np.zeros((int(places is not None), *spec.shape[1:]), spec.dtype)
+        joined = np.concatenate([*map(np.asarray, batches), blank])
+        return joined if places is None else joined[places]
+
+
+def _in_order(selections: list[Selection]) -> bool:
+    end = 0
+    for rows in selections:
+        if not isinstance(rows, slice) or rows.start != end:
+            return False
+        end = rows.stop
+    return True

@@ -1,0 +1,182 @@
+"""The task that runs a chain of steps."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from batchinfer import timing
+from batchinfer.errors import InputError, Refused
+from batchinfer.program import Array
+from batchinfer.tables.buffers import from_strings, spread
+from batchinfer.tables.columns import take, to_arrow
+from batchinfer.tables.layouts import restore_shape
+from batchinfer.tables.rows import Faults
+from batchinfer.tasks.steps import Batch, Columns, Step, pop_faults, quarters, require_columns
+from batchinfer.tasks.task import ERROR_COLUMN, Task
+from batchinfer.tasks.user import UserStep
+
+
+@dataclass
+class _Part:
+    """Rows that are still good, by their numbers in the window, and their columns so far."""
+
+    rows: Array
+    columns: Columns
+
+    def select(self, places: Array) -> "_Part":
+        return _Part(self.rows[places], {name: take(column, places) for name, column in self.columns.items()})
+
+
+@dataclass
+class _Window:
+    """Consecutive rows on their way through the steps. They are in several parts once a step has raised."""
+
+    count: int
+    parts: list[_Part]
+    faults: Faults = field(default_factory=dict)
+
+    def apply(self, function: Callable[[Batch], Columns], needed: set[str]) -> None:
+        self.parts = [done for part in self.parts for done in self._attempt(function, part, needed)]
+
+    def _attempt(self, function: Callable[[Batch], Columns], part: _Part, needed: set[str]) -> Iterator[_Part]:
+        try:
+            made = dict(function(part.columns))
+        except InputError as error:
+            reason = str(error)
+        else:
+            faults = pop_faults(made)
+            done = _Part(part.rows, {name: value for name, value in (part.columns | made).items() if name in needed})
+            if faults:
+                self.faults.update((int(part.rows[place]), why) for place, why in faults.items())
+                done = done.select(np.delete(np.arange(len(part.rows)), list(faults)))
+            if len(done.rows):
+                yield done
+            return
+        if len(part.rows) == 1:
+            self.faults[int(part.rows[0])] = reason
+            return
+        for quarter in quarters(len(part.rows)):
+            yield from self._attempt(function, part.select(np.arange(quarter.start, quarter.stop)), needed)
+
+
+class Pipeline(Task):
+    def __init__(self, steps: Sequence[Step], schema: pa.Schema, sample: Callable[[], pa.Table] | None = None) -> None:
+        """Bind the steps to an input. `sample` gives its first rows, on which users' steps show what they return."""
+        self.steps = list(steps)
+        self.runners = [runner for step in steps for runner in step.runners]
+        self.modules = [module for step in steps for module in step.modules]
+        self.columns = []
+        self._threads = 1
+        made: set[str] = set()
+        for place, step in enumerate(steps):
+            available = self._available(schema, place)
+            step.bind(available)
+            require_columns(available, step.reads)
+            step.check(available)
+            self.columns += [name for name in dict.fromkeys(step.reads) if name not in {*made, *self.columns}]
+            if isinstance(step, UserStep) and not step.knows_results:
+                self._learn(step, place, sample() if sample else schema.empty_table(), made)
+            made.update(step.writes.names)
+        self.schema = steps[-1].writes
+        if ERROR_COLUMN in self.schema.names:
+            raise Refused(f"A result cannot be named {ERROR_COLUMN!r}: that column says why a row has failed.")
+
+    def check(self, schema: pa.Schema) -> None:
+        require_columns(schema, self.columns)
+        for place, step in enumerate(self.steps):
+            step.check(self._available(schema, place))
+
+    def fingerprint(self) -> dict[str, Any]:
+        return {"steps": [step.describe() for step in self.steps]}
+
+    def consumed(self, schema: pa.Schema) -> list[str]:
+        used = {name for place, step in enumerate(self.steps) for name in step.consumed(self._available(schema, place))}
+        return [name for name in self.columns if name in used]
+
+    def open(self, threads: int) -> None:
+        super().open(threads)
+        self._threads = threads
+        for step in self.steps:
+            step.threads = threads
+
+    def run(self, table: pa.Table) -> pa.Table:
+        size = min((step.window for step in self.steps if step.window), default=max(len(table), 1))
+        slices = [table.slice(start, size) for start in range(0, len(table), size)]
+        first_model = next((place for place, step in enumerate(self.steps) if step.runners), 0)
+
+        def prepare(rows: pa.Table) -> _Window:
+            return self._advance(self._window(rows), range(first_model))
+
+        windows = _ahead(prepare, slices) if self._threads > 1 and len(slices) > 1 else map(prepare, slices)
+        results = [self._table(self._advance(window, range(first_model, len(self.steps)))) for window in windows]
+        return pa.concat_tables(results) if results else self._table(_Window(0, []))
+
+    def _available(self, schema: pa.Schema, place: int) -> pa.Schema:
+        """The columns that the step at this place sees."""
+        made = {field.name: field for step in self.steps[:place] for field in step.writes}
+        return pa.schema([*(field for field in schema if field.name not in made), *made.values()]) if made else schema
+
+    def _window(self, table: pa.Table) -> _Window:
+        columns = {name: restore_shape(table.field(name), table[name]) for name in self.columns}
+        return _Window(len(table), [_Part(np.arange(len(table)), columns)] if len(table) else [])
+
+    def _advance(self, window: _Window, places: range) -> _Window:
+        for place in places:
+            step = self.steps[place]
+            needed = {
+                *self.steps[-1].writes.names,
+                *(name for later in self.steps[place + 1 :] for name in later.reads),
+            }
+            stage = "finish" if any(earlier.runners for earlier in self.steps[:place]) else "prepare"
+            with contextlib.nullcontext() if step.runners else timing.stage(stage):
+                window.apply(step, needed)
+        return window
+
+    def _table(self, window: _Window) -> pa.Table:
+        with timing.stage("finish"):
+            window.apply(self._store, set(self.schema.names))
+            results = []
+            for result in self.schema:
+                arrays = [part.columns[result.name] for part in window.parts] or [pa.nulls(0, result.type)]
+                results.append(arrays[0] if len(arrays) == 1 else pa.concat_arrays(arrays))
+            errors = pa.nulls(window.count, pa.string())
+            if window.faults:
+                failed = np.array(list(window.faults))
+                results = [spread(array, np.delete(np.arange(window.count), failed), window.count) for array in results]
+                errors = spread(from_strings(list(window.faults.values())), failed, window.count)
+            return pa.Table.from_arrays([*results, errors], schema=self.schema.append(pa.field(ERROR_COLUMN, "string")))
+
+    def _store(self, batch: Batch) -> Columns:
+        stored = {}
+        for result in self.schema:
+            try:
+                stored[result.name] = to_arrow(batch[result.name], result.type)
+            except InputError as error:
+                raise InputError(f"Result {result.name!r} has {error}") from error
+        return stored
+
+    def _learn(self, step: UserStep, place: int, sample: pa.Table, made: set[str]) -> None:
+        """Run the chain on the sample as far as this step, and let it note the types that it returns."""
+        window = self._window(sample)
+        for number, earlier in enumerate(self.steps[:place]):
+            needed = {name for later in self.steps[number + 1 : place + 1] for name in later.reads}
+            window.apply(earlier, needed)
+        seen: list[pa.Schema] = []
+        window.apply(lambda batch: step.probe(batch, set(batch) - made, seen), set())
+        step.learn(seen, next(iter(window.faults.values()), None), last=place == len(self.steps) - 1)
+
+
+def _ahead(prepare: Callable[[pa.Table], _Window], slices: list[pa.Table]) -> Iterator[_Window]:
+    """Prepare each window while the model runs on the one before it."""
+    with ThreadPoolExecutor(1, "batchinfer-prepare") as pool:
+        coming = pool.submit(prepare, slices[0])
+        for rows in slices[1:]:
+            window = coming.result()
+            coming = pool.submit(prepare, rows)
+            yield window
+        yield coming.result()

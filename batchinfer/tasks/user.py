@@ -1,0 +1,195 @@
+"""Users' own steps: `module:function`, `file.py:function`, or any callable."""
+
+import copy
+import hashlib
+import importlib
+import linecache
+import sys
+import traceback
+from collections.abc import Callable, Mapping
+from functools import reduce
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import pyarrow as pa
+
+from batchinfer.errors import InputError, Refused, nearest
+from batchinfer.tables.buffers import whole
+from batchinfer.tables.columns import Column, Fetched, to_arrow
+from batchinfer.tasks.code import digest_code, own_file
+from batchinfer.tasks.steps import Batch, Columns, Step
+from batchinfer.tasks.task import ERROR_COLUMN
+
+_DECLARE = "declare its results, as in `{}.writes = {{'score': pyarrow.float32()}}`"
+
+
+class UserStep(Step):
+    def __init__(self, given: str | Callable[..., Any]) -> None:
+        self._reference = _Reference(given) if isinstance(given, str) else None
+        function = self._function = self._reference.load() if self._reference else given
+        assert callable(function)
+        self.name: str = getattr(function, "__name__", type(function).__name__)
+        self._digest = digest_code(function)
+        file = self._reference.file if self._reference else own_file(function)
+        self.modules = [file] if file else []
+        self._reads, writes = getattr(function, "reads", None), getattr(function, "writes", None)
+        self.knows_results = writes is not None
+        try:
+            self.writes = pa.schema(writes or [])
+        except (TypeError, ValueError) as error:
+            raise Refused(f"{self.name}.writes must map column names to pyarrow types: {error}") from error
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Plain pickle cannot send a lambda, a closure or a function from a notebook.
+        return self.__dict__ | {"_function": None if self._reference else cloudpickle.dumps(self._function)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self._function = self._reference.load() if self._reference else cloudpickle.loads(state["_function"])
+
+    def bind(self, schema: pa.Schema) -> None:
+        given = schema.names if self._reads is None else self._reads
+        self.reads = [given] if isinstance(given, str) else list(given)
+
+    def consumed(self, schema: pa.Schema) -> list[str]:
+        return []
+
+    def describe(self) -> dict[str, Any]:
+        return {"step": self.name, "code": self._digest}
+
+    def __call__(self, batch: Batch) -> Columns:
+        columns, _ = self._call(batch)
+        missing = [name for name in self.writes.names if name not in columns]
+        if missing:
+            raise InputError(f"Step {self.name} did not return {missing[0]!r}.")
+        return {name: column for name, column in columns.items() if name in (*self.writes.names, ERROR_COLUMN)}
+
+    def probe(self, batch: Batch, inputs: set[str], seen: list[pa.Schema]) -> Columns:
+        """Call it, and add the types of its results to `seen`. Input columns that it hands back are not results."""
+        columns, given = self._call(batch)
+        made = [name for name, column in columns.items() if not (name in inputs and column is given.get(name))]
+        seen.append(pa.schema({name: _type_of(columns[name]) for name in made if name != ERROR_COLUMN}))
+        return {}
+
+    def learn(self, seen: list[pa.Schema], failure: str | None, last: bool) -> None:
+        cure = _DECLARE.format(self.name)
+        if not seen and failure:
+            raise Refused(f"The first rows all fail, by step {self.name} at the latest: {failure}")
+        if not seen:
+            raise Refused(f"There are no rows to show what step {self.name} returns: {cure}.")
+        try:
+            self.writes = pa.unify_schemas(seen, promote_options="permissive")
+        except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
+            raise Refused(f"Step {self.name} returns values of different types ({error}): {cure}.") from error
+        if not len(self.writes):
+            raise Refused(f"Step {self.name} returns no new column.")
+        for field in self.writes if last else []:
+            if _is_vague(field.type):
+                raise Refused(
+                    f"The first rows do not show a type for {field.name!r} that Parquet can hold. "
+                    f"Make step {self.name} return numbers, strings, lists or dicts, and {cure}."
+                )
+        self.knows_results = True
+
+    def _call(self, batch: Batch) -> tuple[Columns, Columns]:
+        """What it returns, and what it was given."""
+        assert callable(self._function)
+        given = {name: _own_copy(batch[name]) for name in self.reads}
+        count = len(next(iter(batch.values())))
+        try:
+            returned = self._function(dict(given))
+        except MemoryError:
+            raise
+        except Exception as error:
+            place = traceback.extract_tb(error.__traceback__)[1:2]
+            where = "".join(f" ({Path(frame.filename).name}, line {frame.lineno})" for frame in place)
+            raise InputError(f"Step {self.name} raised {type(error).__name__}: {error}{where}") from error
+        if isinstance(returned, pa.Table | pa.RecordBatch):
+            returned = dict(zip(returned.column_names, returned.columns, strict=True))
+        if not isinstance(returned, Mapping):
+            raise InputError(f"Step {self.name} must return a dict of columns, not {type(returned).__name__}.")
+        return {str(name): self._column(name, value, count) for name, value in returned.items()}, given
+
+    def _column(self, name: str, value: Any, count: int) -> Column:
+        if isinstance(value, tuple):
+            value = list(value)
+        elif not isinstance(value, list | np.ndarray | pa.Array | pa.ChunkedArray) and hasattr(value, "__array__"):
+            value = np.asarray(value)
+        if not isinstance(value, list | np.ndarray | pa.Array | pa.ChunkedArray) or getattr(value, "ndim", 1) == 0:
+            raise InputError(f"Step {self.name} must return a list or an array for {name!r}, with an entry a row.")
+        if len(value) != count:
+            raise InputError(f"Step {self.name} returned {len(value)} entries of {name!r} for {count} rows.")
+        return value
+
+
+def _own_copy(column: Column) -> Column:
+    """A step may change what it is given and then raise; the rows must be as they were when it is called again."""
+    if isinstance(column, pa.Array | pa.ChunkedArray):
+        return whole(column)
+    return copy.deepcopy(list(column) if isinstance(column, Fetched) else column)
+
+
+def _type_of(column: Column) -> pa.DataType:
+    """Null for objects that only a later step can use."""
+    try:
+        return _plain_lists(to_arrow(column).type)
+    except InputError:
+        return pa.null()
+
+
+def _plain_lists(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_fixed_size_list(kind) or pa.types.is_list(kind):
+        return pa.list_(_plain_lists(kind.value_type))
+    return kind
+
+
+def _is_vague(kind: pa.DataType) -> bool:
+    if pa.types.is_null(kind) or (pa.types.is_struct(kind) and not kind.num_fields):
+        return True
+    return any(_is_vague(kind.field(number).type) for number in range(kind.num_fields))
+
+
+class _Reference:
+    """A function by name. A lone file travels as its text, so every worker runs the code that was fingerprinted."""
+
+    def __init__(self, text: str) -> None:
+        target, _, self.function = text.rpartition(":")
+        if not target or not self.function:
+            raise Refused(f"A step is written as module:function or file.py:function, not {text!r}.")
+        path = Path(target).expanduser().absolute()
+        self.folder, self.module = path.parent, path.name.removesuffix(".py")
+        single, package = self.folder / f"{self.module}.py", self.folder / self.module.partition(".")[0]
+        if target.endswith(".py") and not single.is_file():
+            raise Refused(f"Step {text!r}: there is no file {single}.")
+        self.source = single.read_bytes() if single.is_file() else None
+        self.file = single if single.is_file() else package if package.is_dir() else None
+
+    def load(self) -> Callable[..., Any]:
+        if self.file and str(self.folder) not in sys.path:
+            sys.path.append(str(self.folder))  # For what it imports from beside it.
+        try:
+            module = importlib.import_module(self.module) if self.source is None else self._execute(self.source)
+        except Exception as error:
+            raise Refused(
+                f"Cannot import {self.module!r}, from {self.folder} or the installed packages: "
+                f"{type(error).__name__}: {error}"
+            ) from error
+        try:
+            function = reduce(getattr, self.function.split("."), module)
+        except AttributeError:
+            raise Refused(f"{self.module} has no {self.function!r}.{nearest(self.function, dir(module))}") from None
+        if not callable(function):
+            raise Refused(f"{self.module}:{self.function} is not a function.")
+        return function
+
+    def _execute(self, source: bytes) -> ModuleType:
+        """Named by content: two jobs in one process may each have a steps.py, and a file may be edited between runs."""
+        name = f"{self.module}_{hashlib.sha256(bytes(self.folder) + source).hexdigest()[:12]}"
+        module = sys.modules[name] = ModuleType(name)
+        module.__file__ = str(self.file)
+        linecache.checkcache(module.__file__)
+        exec(compile(source, module.__file__, "exec", dont_inherit=True), module.__dict__)
+        return module
