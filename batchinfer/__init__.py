@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from batchinfer.api.clusters import logs as logs
+    from batchinfer.api.clusters import status as status
     from batchinfer.api.clusters import stop as stop
     from batchinfer.api.clusters import submit as submit
+    from batchinfer.api.clusters import wait as wait
     from batchinfer.api.jobs import run as run
-    from batchinfer.api.jobs import status as status
     from batchinfer.api.models import export as export
     from batchinfer.api.models import inspect as inspect
     from batchinfer.api.models import prune as prune
@@ -28,8 +29,9 @@ _HOMES = {
     "logs": "api.clusters",
     "stop": "api.clusters",
     "submit": "api.clusters",
+    "wait": "api.clusters",
     "run": "api.jobs",
-    "status": "api.jobs",
+    "status": "api.clusters",
     "export": "api.models",
     "inspect": "api.models",
     "prune": "api.models",

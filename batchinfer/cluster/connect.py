@@ -1,6 +1,7 @@
 """Brings Ray up in the relay's process: a private instance, or a connection to a cluster."""
 
 import inspect
+import json
 import logging
 import os
 from typing import Any
@@ -8,10 +9,11 @@ from typing import Any
 import ray
 from ray.exceptions import AuthenticationError
 
-from batchinfer.cluster.messages import Start
+from batchinfer.cluster.messages import SUBMITTED_OUTPUT, Start
 from batchinfer.errors import Refused
 
 QUIETLY = {"log_to_driver": False, "logging_level": logging.ERROR}
+JOB_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 TRIMMED_RELEASE = "2.61."
 AGENT_PORTS = ("metrics_agent_port", "metrics_export_port", "dashboard_agent_listen_port", "runtime_env_agent_port")
 NO_PORT = -1
@@ -56,10 +58,19 @@ def leave_out_services() -> None:
 
 
 def join(address: str) -> None:
+    keep_upload_on_head()
     try:
         ray.init(address=address, **QUIETLY)
     except Exception as error:
         raise Refused(f"Cannot join the Ray cluster at {address}: {explain(error)}") from None
+
+
+def keep_upload_on_head() -> None:
+    """Ray would copy a submitted job's folder to every node, and the weights in it would cross the network twice."""
+    config = json.loads(os.environ.get(JOB_CONFIG, "{}"))
+    if SUBMITTED_OUTPUT in (config.get("metadata") or {}):
+        config["runtime_env"].pop("working_dir", None)
+        os.environ[JOB_CONFIG] = json.dumps(config)
 
 
 def explain(error: Exception) -> str:

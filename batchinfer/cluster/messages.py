@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 from batchinfer.errors import BatchinferError
 
+SUBMITTED_OUTPUT = "batchinfer_output"
+"""The key, in a Ray job's metadata, that `batchinfer submit` sets."""
+
 
 @dataclass(frozen=True)
 class Start:

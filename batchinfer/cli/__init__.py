@@ -1,0 +1,71 @@
+"""The command line: parses, calls the API, prints. Commands import what they need, so that `--help` is quick."""
+
+import io
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from batchinfer.cli import clusters, jobs, models
+from batchinfer.cli.terminal import say
+from batchinfer.errors import BatchinferError, Refused
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
+for command in (
+    jobs.run,
+    jobs.status,
+    jobs.preview,
+    models.inspect,
+    models.prune,
+    models.export,
+    clusters.submit,
+    clusters.logs,
+    clusters.stop,
+):
+    app.command()(command)
+
+
+def show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"batchinfer {version('batchinfer')}")
+        raise typer.Exit
+
+
+@app.callback()
+def root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=show_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Distributed batch inference for saved PaddlePaddle models.
+
+    \b
+    Exit codes:
+      0  done
+      1  stopped part-way; the same command resumes
+      2  refused; nothing was written
+      3  every row is written, but more than --max-errors of them failed
+    """
+
+
+def main(arguments: list[str] | None = None) -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(arguments, prog_name="batchinfer")
+    except (BatchinferError, OSError) as error:
+        say(f"Error: {error}", sys.stderr)
+        sys.exit(2 if isinstance(error, Refused) else 1)
+    finally:
+        signal.signal(signal.SIGTERM, before)

@@ -1,0 +1,78 @@
+"""`submit`, `logs` and `stop`."""
+
+import json
+import sys
+from typing import TYPE_CHECKING, Annotated, Any, TextIO
+
+import typer
+
+import batchinfer
+from batchinfer.cli.options import JobFile, with_job_options
+from batchinfer.cli.terminal import say
+from batchinfer.errors import BatchinferError
+
+if TYPE_CHECKING:
+    from batchinfer.cluster.submission import SubmittedJob
+
+JobId = Annotated[str, typer.Argument(metavar="JOB_ID")]
+Dashboard = Annotated[
+    str | None,
+    typer.Option(metavar="URL", help="The cluster's dashboard, as in http://HEAD:8265. A job's id usually holds it."),
+]
+
+
+@with_job_options
+def submit(
+    job: JobFile = None,
+    address: Annotated[
+        str | None, typer.Option(metavar="URL", help="The cluster's dashboard, as in http://HEAD:8265.")
+    ] = None,
+    wait: Annotated[bool, typer.Option("--wait", help="Follow the log, and exit with the job's own code.")] = False,
+    **options: Any,
+) -> None:
+    """Send a job to a Ray cluster and print its id. Submitting again resumes."""
+    from batchinfer.job.spec import JobSpec
+
+    spec = JobSpec.load(job, address=address, **options)
+    job_id = batchinfer.submit(spec)
+    if not wait:
+        print(json.dumps({"id": job_id}) if spec.as_json else job_id)
+        return
+    say(job_id, sys.stderr if spec.as_json else sys.stdout)
+    ended = follow_log(job_id, spec.address, sys.stderr)
+    if spec.as_json:
+        print(json.dumps((ended.report or {}) | {"id": job_id, "exit_code": ended.exit_code}))
+    raise typer.Exit(ended.exit_code or 0)
+
+
+def follow_log(job_id: str, address: str | None, stream: TextIO) -> "SubmittedJob":
+    try:
+        ended = batchinfer.wait(job_id, address=address, on_log=lambda line: say(line, stream))
+    except KeyboardInterrupt:
+        raise BatchinferError(f"Stopped following. The job runs on; to end it: batchinfer stop {job_id}") from None
+    if ended.problem:
+        say(ended.problem, sys.stderr)
+    return ended
+
+
+def logs(
+    job_id: JobId,
+    address: Dashboard = None,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the job ends.")] = False,
+) -> None:
+    """Print a submitted job's log."""
+    if follow:
+        follow_log(job_id, address, sys.stdout)
+    else:
+        say(batchinfer.logs(job_id, address=address))
+
+
+def stop(job_id: JobId, address: Dashboard = None) -> None:
+    """Stop a submitted job. What it committed stays."""
+    stopped = batchinfer.stop(job_id, address=address)
+    say(f"Stopped {job_id}. Submitting again resumes." if stopped else f"{job_id} had already ended.")
+
+
+def describe_job(job: "SubmittedJob") -> str:
+    ending = "" if job.exit_code is None else f", exit code {job.exit_code}"
+    return "\n".join(filter(None, [f"{job.id}: {job.state}{ending}", f"Output: {job.output}", job.problem, job.latest]))

@@ -1,0 +1,78 @@
+"""`run`, `status` and `preview`."""
+
+import contextlib
+import json
+import sys
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import batchinfer
+from batchinfer.cli.clusters import Dashboard, describe_job
+from batchinfer.cli.options import AsJson, JobFile, with_job_options
+from batchinfer.cli.terminal import say
+from batchinfer.errors import BatchinferError
+
+if TYPE_CHECKING:
+    from batchinfer.job.report import Report
+
+
+@with_job_options
+def run(
+    job: JobFile = None,
+    address: Annotated[
+        str | None,
+        typer.Option(metavar="HOST:PORT", help="Join this Ray cluster from one of its nodes. Default: a private Ray."),
+    ] = None,
+    **options: Any,
+) -> None:
+    """Run a model over a table. The same command again resumes."""
+    from batchinfer.cli.progress import showing_progress
+    from batchinfer.job.report import Stopped
+
+    try:
+        from batchinfer.job.spec import JobSpec
+
+        spec = JobSpec.load(job, address=address, **options)
+        # A user's step may print.
+        kept_clear = contextlib.redirect_stdout(sys.stderr) if spec.as_json else contextlib.nullcontext()
+        with kept_clear, showing_progress() as on_progress:
+            report = batchinfer.run(spec, on_progress=on_progress)
+    except KeyboardInterrupt:
+        raise BatchinferError("Interrupted. What was committed stays, and the same command resumes.") from None
+    except Stopped as stop:
+        if stop.report is not None:
+            show(stop.report, spec.as_json, spec.profile)
+        raise
+    show(report, spec.as_json, spec.profile)
+    raise typer.Exit(report.exit_code)
+
+
+def show(report: "Report", as_json: bool, profile: bool) -> None:
+    from batchinfer.cli.summary import summary
+
+    say(summary(report, profile), sys.stderr if as_json else sys.stdout)
+    if as_json:
+        print(json.dumps(report.as_dict()), flush=True)
+
+
+def status(
+    target: Annotated[str, typer.Argument(metavar="OUTPUT|JOB_ID")], address: Dashboard = None, as_json: AsJson = False
+) -> None:
+    """Show a job's progress and errors, from its output or from its cluster."""
+    from batchinfer.cli.summary import summary
+    from batchinfer.job.report import Report
+
+    state = batchinfer.status(target, address=address)
+    if as_json:
+        print(json.dumps(state.as_dict()))
+    else:
+        say(summary(state) if isinstance(state, Report) else describe_job(state))
+
+
+def preview(
+    output: Annotated[str, typer.Argument(metavar="OUTPUT")],
+    to: Annotated[str | None, typer.Option(metavar="FILE", help="Where to write the page.")] = None,
+) -> None:
+    """Write a web page that shows a job's results, and print its path."""
+    say(str(batchinfer.preview(output, to=to)))

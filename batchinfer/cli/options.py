@@ -1,0 +1,61 @@
+"""The options that `run` and `submit` share. Each has a job-file key of the same name, and `JobSpec` checks them."""
+
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+JobFile = Annotated[str | None, typer.Argument(metavar="[JOB.yaml]", help="A job file. Options override it.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on standard output.")]
+
+Many = list[str]
+# Key, type, flag with its placeholder, help.
+JOB_OPTIONS: list[tuple[str, Any, str, str]] = [
+    ("model", Many, "--model M", "Folder, path prefix, program file or URI. For several: --model det=M."),
+    ("params", str, "--params P", "Weights file or folder, where it cannot be found from the model."),
+    ("input", Many, "--input I", "File, folder, glob or URI. Repeatable."),
+    ("output", str, "--output O", "Folder or URI."),
+    ("feed", Many, "--feed VAR=COL[,COL...]", "Columns for a feed, stacked in order. Default: the one of its name."),
+    ("fetch", Many, "--fetch VAR[=COL]", "A variable to write. Repeatable. Default: the saved fetches."),
+    ("keep", Many, "--keep COL[,COL...]", "Input columns to copy. Default: all that are not fed."),
+    ("row_ids", bool, "--row-ids/--no-row-ids", "Add _file and _row. Default: when nothing is kept."),
+    ("task", str, "--task T", "text_recognition, text_detection, ocr, image_classification or object_detection."),
+    ("column", str, "--column C", "The column that the task reads."),
+    ("labels", str, "--labels FILE", "The task's dictionary or label list."),
+    ("vocabulary", str, "--vocabulary FILE", "Turns a text column into ids, with this word list."),
+    ("tokenizer", str, "--tokenizer FILE", "Turns a text column into ids, with this tokenizer."),
+    ("settings", Many, "--set KEY=VALUE", "A setting of the task, such as a threshold. Repeatable."),
+    ("preprocess", Many, "--preprocess MODULE:FUNCTION", "Your own step before the model. Repeatable."),
+    ("postprocess", Many, "--postprocess MODULE:FUNCTION", "Your own step after the model. Repeatable."),
+    ("workers", int, "--workers N", "Ray actors; 0 runs in this process. Default: fill the machine or cluster."),
+    ("device", str, "--device cpu|cuda", "Default: cpu."),
+    ("gpus_per_worker", float, "--gpus-per-worker X", "The share of a GPU that a worker takes. Default: 1."),
+    ("executor", str, "--executor E", "auto (the default), onnxruntime, openvino or torch."),
+    ("precision", str, "--precision P", "fp32 (the default), bf16 or fp16."),
+    ("batch_size", int, "--batch-size N", "Default: measured."),
+    ("max_errors", int, "--max-errors N", "Failed rows that still give exit code 0. Default: 0."),
+    ("limit", int, "--limit N", "Only the first N rows."),
+    ("part_rows", int, "--part-rows N", "Rows in a part. Default: by the measured speed."),
+    ("part_timeout", float, "--part-timeout SECONDS", "When a worker counts as hung. Default: by the measured speed."),
+    ("start_timeout", float, "--start-timeout SECONDS", "How long the job may be without a worker. Default: 600."),
+    ("overwrite", bool, "--overwrite", "Replace another job's output."),
+    ("retry_failed", bool, "--retry-failed", "Redo the parts that hold failed rows."),
+    ("refresh", bool, "--refresh", "Redo input files that have changed; drop the rows of those that are gone."),
+    ("dry_run", bool, "--dry-run", "Check everything, show a few rows, and estimate time and memory."),
+    ("profile", bool, "--profile", "Show the time by stage and by Paddle op."),
+    ("json", bool, "--json", "Print the report as JSON, and nothing else, on standard output."),
+]
+
+
+def with_job_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Declare the job options in place of the command's `**options`. One that is not given is None."""
+    job, *own, _ = inspect.signature(command).parameters.values()
+    shared = []
+    for key, kind, usage, text in JOB_OPTIONS:
+        flag, _space, placeholder = usage.partition(" ")
+        option = typer.Option(flag, metavar=placeholder or None, help=text, show_default=False)
+        annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
+        shared.append(inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation))
+    setattr(command, "__signature__", inspect.Signature([job, *own, *shared]))  # noqa: B010
+    return command

@@ -1,0 +1,38 @@
+"""Text for people. It goes out as it is, with no markup, since much of it comes from users' files."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import TextIO
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def printable(text: str) -> str:
+    """With the characters that would command a terminal spelled out."""
+    return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
+
+
+def say(text: str, stream: TextIO | None = None) -> None:
+    print(printable(text), file=stream, flush=True)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 59.95:
+        return f"{seconds:.1f} s"
+    minutes, seconds = divmod(round(seconds), 60)
+    return f"{minutes} min {seconds:02} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60:02} min"
+
+
+def speed(rows_per_second: float) -> str:
+    return f"{rows_per_second:,.{0 if rows_per_second >= 100 else 1}f} rows/s"
+
+
+def aligned(rows: Iterable[Sequence[str]]) -> list[str]:
+    """Indented lines in columns: the first to the left, the others to the right."""
+    rows = list(rows)
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(["", row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in rows]

@@ -1,0 +1,165 @@
+"""Starts a job on a cluster's head, and follows it."""
+
+import json
+import os
+import re
+import secrets
+import shlex
+import sysconfig
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from importlib.metadata import version
+from typing import Any, Literal
+
+from batchinfer.cluster.archive import pack
+from batchinfer.cluster.dashboard import EXAMPLE, Dashboard, Unreachable
+from batchinfer.cluster.messages import SUBMITTED_OUTPUT
+from batchinfer.errors import BatchinferError, Refused
+
+OLDEST_RAY = (2, 61)
+JOB_ID = re.compile(r"batchinfer-[0-9a-f]{12}(?:@(?P<address>.+))?")
+ACCEPT_SECONDS = 120.0
+STOP_SECONDS = 30.0
+PATIENCE_SECONDS = 30.0
+LONGEST_PAUSE_SECONDS = 3.0
+
+ACCEPTED, DECLINED, REPORT = "Started batchinfer ", "Cannot start: ", '{"state": '
+# The head's PATH lacks the command when Ray was started from an environment that was not activated.
+START_SCRIPT = f"""\
+command=$(command -v batchinfer || echo "$fallback")
+if [ ! -x "$command" ]; then
+  echo "{DECLINED}the cluster's head has no batchinfer on its PATH. Install $wanted on every node."
+  exit 2
+fi
+found=$("$command" --version 2>&1 | tail -n 1)
+if [ "$found" != "$wanted" ]; then
+  echo "{DECLINED}version mismatch: the cluster has $found, and the job is from $wanted. Install the same on both."
+  exit 2
+fi
+echo "Started $found"
+exec "$command" run job.yaml --address "$RAY_ADDRESS" --json
+"""
+
+State = Literal["pending", "running", "done", "stopped", "refused"]
+
+
+@dataclass(frozen=True)
+class SubmittedJob:
+    id: str
+    state: State
+    exit_code: int | None
+    """As `batchinfer run` gives it; None until the job ends."""
+    output: str
+    latest: str
+    """The last line of its log."""
+    problem: str | None
+    """Why it ended, if it could not say so itself."""
+    report: dict[str, Any] | None
+    """Its `Report`, once it has ended with one."""
+
+    def as_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def dashboard_for(address: str | None, job_id: str = "") -> Dashboard:
+    named = JOB_ID.fullmatch(job_id)
+    from_ray = os.environ.get("RAY_ADDRESS", "")
+    address = (
+        address
+        or (named and named["address"])
+        or os.environ.get("RAY_API_SERVER_ADDRESS")
+        or (from_ray if from_ray.startswith(("http://", "https://")) else None)
+    )
+    if not address:
+        raise Refused(f"No cluster is given. Use --address with {EXAMPLE}.")
+    return Dashboard(address)
+
+
+def start(dashboard: Dashboard, job_file: str, files: dict[str, str], output: str) -> str:
+    """Returns the job's id once the head has accepted it. `files` gives local paths by their names in the job file."""
+    wanted, fallback = f"batchinfer {version('batchinfer')}", os.path.join(sysconfig.get_path("scripts"), "batchinfer")
+    script = f"wanted={shlex.quote(wanted)}\nfallback={shlex.quote(fallback)}\n{START_SCRIPT}"
+    archive = pack({"job.yaml": job_file, "start.sh": script}, files)
+    running = dashboard.ray_version()
+    if tuple(map(int, re.findall(r"\d+", running)[:2])) < OLDEST_RAY:
+        oldest = ".".join(map(str, OLDEST_RAY))
+        raise Refused(
+            f"Version mismatch: the cluster runs Ray {running}, and batchinfer needs {oldest} or later. "
+            f"Install {wanted} on every node, which brings it."
+        )
+    # The id holds the address where it can, so that `status`, `logs` and `stop` need nothing more.
+    host = re.fullmatch(r"http://([\w.-]+:\d+)", dashboard.url)
+    job_id = f"batchinfer-{secrets.token_hex(6)}" + (f"@{host[1]}" if host else "")
+    dashboard.submit(job_id, "exec sh start.sh", dashboard.upload(archive), {SUBMITTED_OUTPUT: output})
+    await_acceptance(dashboard, job_id)
+    return job_id
+
+
+def await_acceptance(dashboard: Dashboard, job_id: str) -> None:
+    deadline = time.monotonic() + ACCEPT_SECONDS
+    while time.monotonic() < deadline:
+        job, lines = look(dashboard, job_id)
+        if any(line.startswith(ACCEPTED) for line in lines):
+            return
+        if job.exit_code is not None:
+            raise Refused(job.problem or job.latest)
+        time.sleep(0.25)
+
+
+def look(dashboard: Dashboard, job_id: str) -> tuple[SubmittedJob, list[str]]:
+    """The job's state, and the whole lines of its log."""
+    details = dashboard.details(job_id)  # First, so that the log of a job that has ended is complete.
+    lines = dashboard.log(job_id).split("\n")[:-1]
+    reports = [line for line in lines if line.startswith(REPORT)]
+    lines = [line for line in lines if not line.startswith(REPORT)]
+    state, exit_code, problem = ending(details)
+    output = (details.get("metadata") or {}).get(SUBMITTED_OUTPUT, "")
+    report = json.loads(reports[-1]) if reports and exit_code is not None and not problem else None
+    return SubmittedJob(job_id, state, exit_code, output, lines[-1] if lines else "", problem, report), lines
+
+
+def ending(details: dict[str, Any]) -> tuple[State, int | None, str | None]:
+    status, code = details["status"], details.get("driver_exit_code")
+    if status in ("PENDING", "RUNNING"):
+        return status.lower(), None, None
+    if status == "STOPPED":
+        return "stopped", 1, "The job was stopped. Submitting again resumes."
+    states: dict[int, State] = {0: "done", 1: "stopped", 2: "refused", 3: "done"}
+    if code in states:
+        return states[code], code, None
+    said = (details.get("message") or status).strip().partition("\n")[0].partition(", last available logs")[0]
+    return "stopped", 1, f"The job's driver was lost ({said}). Submitting again resumes."
+
+
+def follow(dashboard: Dashboard, job_id: str, on_log: Callable[[str], None]) -> SubmittedJob:
+    """Until the job ends. A short break in the connection does not end it."""
+    job, lines = look(dashboard, job_id)
+    shown, pause, heard = 0, 0.2, time.monotonic()
+    while True:
+        for line in lines[shown:]:
+            on_log(line)
+        shown = max(shown, len(lines))
+        if job.exit_code is not None:
+            return job
+        time.sleep(pause)
+        pause = min(pause * 1.1, LONGEST_PAUSE_SECONDS)
+        try:
+            job, lines = look(dashboard, job_id)
+            heard = time.monotonic()
+        except Refused as error:
+            # Not a refusal any more: parts may have been written.
+            if not isinstance(error, Unreachable) or time.monotonic() - heard > PATIENCE_SECONDS:
+                raise BatchinferError(f"Lost sight of {job_id}. {error} Submitting again resumes.") from None
+
+
+def stop(dashboard: Dashboard, job_id: str) -> bool:
+    """Whether it was still running. Returns once it has let go of its output."""
+    if not dashboard.stop(job_id):
+        return False
+    deadline = time.monotonic() + STOP_SECONDS
+    while ending(dashboard.details(job_id))[1] is None:
+        if time.monotonic() > deadline:
+            raise BatchinferError(f"{job_id} was asked to stop, but still runs after {STOP_SECONDS:.0f} s.")
+        time.sleep(0.2)
+    return True
