@@ -4,16 +4,21 @@ import contextlib
 import os
 import re
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 import yaml
-from pydantic import BaseModel, BeforeValidator, ConfigDict, PositiveInt
+from pydantic import BaseModel, BeforeValidator, ConfigDict, PositiveInt, ValidationError
+from pydantic_core import ErrorDetails
 
+from batchinfer.errors import Refused, nearest
 from batchinfer.executors.settings import Device, ExecutorName, Precision, Settings
+from batchinfer.storage import redact
 
 TaskName = Literal["text_recognition", "text_detection", "ocr", "image_classification", "object_detection"]
 ROLES = ("det", "rec", "cls")
 _LONGEST_RANGE = 100_000
+
+Options = TypeVar("Options", bound=BaseModel)
 
 
 def listed(value: Any) -> list[Any]:
@@ -96,6 +101,26 @@ def _settings(value: Any) -> dict[str, Any]:
         raise ValueError(f"a value is not valid YAML; put it in quotes: {error}") from error
 
 
+def validate(model: type[Options], values: Mapping[str, Any], noun: str) -> Options:
+    """Refuse, in one message, every key that is unknown, missing or bad. `noun` is what a key is called."""
+    known = [field.alias or name for name, field in model.model_fields.items()]
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        raise Refused(" ".join(dict.fromkeys(_explain(each, known, noun) for each in error.errors()))) from None
+
+
+def _explain(error: ErrorDetails, known: list[str], noun: str) -> str:
+    key = str(error["loc"][0]) if error["loc"] else ""
+    if error["type"] == "missing":
+        return f"No {key} is given: use --{key}, or `{key}:` in a job file."
+    if error["type"] == "extra_forbidden":
+        return f"Unknown {noun} {key!r}.{nearest(key.lower(), known)}"
+    problem = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    shown = f" {redact(error['input'])!r}" if isinstance(error["input"], str) else ""
+    return f"Bad {key or noun + 's'}{shown}: {problem}."
+
+
 PathText = Annotated[str, BeforeValidator(_path)]
 Steps = Annotated[list[str | Callable[..., Any]], BeforeValidator(listed)]
 
@@ -123,6 +148,10 @@ class TaskOptions(BaseModel):
     executor: ExecutorName = "auto"
     precision: Precision = "fp32"
     batch_size: PositiveInt | None = None
+
+    @classmethod
+    def checked(cls, values: Mapping[str, Any]) -> Self:
+        return validate(cls, values, "option")
 
     @property
     def engine(self) -> Settings:

@@ -1,0 +1,1 @@
+"""Steps that turn a column of text into ids."""

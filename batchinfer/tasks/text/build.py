@@ -1,0 +1,137 @@
+"""From `--vocabulary` or `--tokenizer` and their settings to a step, bound to the model's feeds."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, PositiveInt
+
+from batchinfer.errors import Refused
+from batchinfer.storage import redact
+from batchinfer.tasks.dictionaries import read_entries, read_text
+from batchinfer.tasks.options import TaskOptions, validate
+from batchinfer.tasks.tensors import RunModel
+from batchinfer.tasks.text.encode import OUTPUTS, Encoder, EncodeText, Padding
+from batchinfer.tasks.text.vocabulary import Split, Vocabulary
+
+_FEED_NAMES = {
+    "input_ids": ("input_ids", "src_ids", "token_ids"),
+    "token_type_ids": ("token_type_ids", "segment_ids", "sent_ids"),
+    "attention_mask": ("attention_mask", "input_mask"),
+    "position_ids": ("position_ids", "pos_ids"),
+    "length": ("length", "lengths", "seq_len", "seq_lens"),
+}
+_UNKNOWN_TOKENS = ("[UNK]", "<unk>", "<UNK>", "OOV", "<OOV>", "UNK")
+_PAD_TOKENS = ("[PAD]", "<pad>", "<PAD>")
+
+
+class _Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+    max_length: PositiveInt | None = None
+    pad: str | None = None
+    pad_side: Literal["right", "left"] | None = None
+
+
+class _VocabularySettings(_Settings):
+    split: Split | None = None
+    unknown: str | None = None
+    lowercase: bool = False
+
+
+class _TokenizerSettings(_Settings):
+    pair: str | None = None
+
+
+def text_step(options: TaskOptions, model: RunModel) -> EncodeText:
+    """Also binds the model's feeds to what the step writes."""
+    if options.vocabulary and options.tokenizer:
+        raise Refused("Give --vocabulary or --tokenizer, not both.")
+    column = _bind(model, options.column)
+    ids = next(spec for spec in model.runner.feeds if model.feeds.get(spec.name) == ["input_ids"])
+    sizes = [size for size in ids.shape[1:] if size != 1]
+    length = sizes[0] if len(sizes) == 1 and sizes[0] > 0 and not ids.lod_level else None
+    outputs = [name for name in OUTPUTS if any(name in columns for columns in model.feeds.values())]
+    if options.vocabulary:
+        encoder, padding = _vocabulary(options.vocabulary, options.settings, length)
+        return EncodeText(encoder, column, None, outputs, padding)
+    settings = validate(_TokenizerSettings, options.settings, "setting")
+    encoder, padding = _tokenizer(options.tokenizer or "", settings, length)
+    return EncodeText(encoder, column, settings.pair, outputs, padding)
+
+
+def _bind(model: RunModel, column: str | None) -> str | None:
+    """Returns the text column, which `--feed words=text` can name as well as `--column text`."""
+    given = set(model.feeds)
+    for output, names in _FEED_NAMES.items():
+        for spec in model.runner.feeds:
+            if spec.name in names:
+                model.feeds.setdefault(spec.name, [output])
+    if ["input_ids"] in model.feeds.values():
+        return column
+    integers = [spec.name for spec in model.runner.feeds if spec.dtype.kind in "iu"]
+    free = [name for name in integers if name not in model.feeds]
+    named = [name for name in integers if name in given and model.feeds[name][0] not in OUTPUTS]
+    if not free and len(named) == 1 and column is None:
+        free, column = named, model.feeds[named[0]][0]
+    if len(free) != 1:
+        raise Refused(
+            f"Cannot tell which feed takes the ids; the integer feeds are: {', '.join(integers) or 'none'}. "
+            f"Bind them as in --feed FEED=input_ids. The text step gives {', '.join(OUTPUTS)}."
+        )
+    model.feeds[free[0]] = ["input_ids"]
+    return column
+
+
+def _vocabulary(path: str, given: Mapping[str, object], length: int | None) -> tuple[Encoder, Padding | None]:
+    settings = validate(_VocabularySettings, given, "setting")
+    ids = {token: number for number, token in read_entries(path, "vocabulary")}
+    split = settings.split or _guess_split(ids, path)
+    unknown = _special(ids, "unknown", settings.unknown, _UNKNOWN_TOKENS)
+    encoder = Vocabulary(ids, split, unknown, settings.lowercase, settings.max_length)
+    return encoder, _padding(ids, settings, length)
+
+
+def _guess_split(ids: Mapping[str, int], path: str) -> Split:
+    if "[CLS]" in ids and any(token.startswith("##") for token in ids):
+        raise Refused(f"{redact(path)} lists word pieces. Use --tokenizer with the model's tokenizer.json.")
+    tokens = [token for token in ids if token and token not in (*_UNKNOWN_TOKENS, *_PAD_TOKENS)]
+    single = sum(len(token) == 1 for token in tokens) / max(len(tokens), 1)
+    if 0.5 < single < 0.95:
+        raise Refused(f"{redact(path)} lists both characters and words. Choose with --set split=characters or words.")
+    return "characters" if single > 0.5 else "words"
+
+
+def _tokenizer(path: str, settings: _TokenizerSettings, length: int | None) -> tuple[Encoder, Padding | None]:
+    try:
+        from tokenizers import Tokenizer
+    except ImportError as error:
+        raise Refused("--tokenizer needs another package: pip install 'batchinfer[tokenizers]'") from error
+    from batchinfer.tasks.text.tokenizer import Subwords
+
+    text = read_text(path, "tokenizer")
+    try:
+        tokenizer = Tokenizer.from_str(text)
+    except Exception as error:  # The library raises nothing narrower.
+        raise Refused(f"--tokenizer {redact(path)} is not a Hugging Face tokenizer.json: {error}") from error
+    if own := tokenizer.padding:
+        chosen = {"pad": settings.pad or own["pad_token"], "pad_side": settings.pad_side or own["direction"]}
+        settings = settings.model_copy(update=chosen)
+    tokenizer.no_padding()
+    if settings.max_length:
+        tokenizer.enable_truncation(**(tokenizer.truncation or {}) | {"max_length": settings.max_length, "stride": 0})
+    return Subwords(tokenizer), _padding(tokenizer.get_vocab(), settings, length)
+
+
+def _padding(ids: Mapping[str, int], settings: _Settings, length: int | None) -> Padding | None:
+    if length is None:
+        return None
+    pad = _special(ids, "pad", settings.pad, _PAD_TOKENS)
+    if pad is None:
+        raise Refused(f"The model takes exactly {length} tokens. Name the token to fill up with: --set pad=TOKEN.")
+    return Padding(length, pad, settings.pad_side == "left")
+
+
+def _special(ids: Mapping[str, int], setting: str, token: str | None, usual: tuple[str, ...]) -> int | None:
+    if token is not None and token not in ids:
+        raise Refused(f"The {setting} token {token!r} is not in the vocabulary.")
+    return next((ids[name] for name in (usual if token is None else [token]) if name in ids), None)
