@@ -10,7 +10,7 @@ from batchinfer import formats
 from batchinfer.executors.settings import Device, ExecutorName, Precision, Settings
 from batchinfer.formats.saved import SavedModel
 from batchinfer.program import Program, Scope, Tensor, TensorSpec
-from batchinfer.program.prune import prune, used_scope
+from batchinfer.program.prune import idle_feeds, prune, used_scope
 from batchinfer.runtime.build import build_runner
 from batchinfer.runtime.feeds import checked_feeds
 
@@ -40,7 +40,7 @@ class Model:
 
     def predict(self, feeds: Mapping[str, Any]) -> dict[str, Tensor]:
         """Paddle's answer for the batch as it is passed, on all cores."""
-        checked = checked_feeds(feeds, self.feeds)
+        checked = checked_feeds(feeds, self.feeds, idle_feeds(self.saved.program, self.program))
         self._runner.open(threads=0)
         return self._runner.run(checked)
 

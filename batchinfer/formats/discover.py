@@ -38,14 +38,16 @@ def find_program(where: Location) -> Location:
 
 
 def other_functions(program: Location) -> list[Location]:
-    """The programs that `jit.save` wrote with this one: `P` for `forward`, and `P.f` for each function `f`."""
+    """The programs that `jit.save` wrote with this one: `P`, `P.f`, `P.g`, or in Paddle 2.6 `P`, `P.f`, `P.f.g`."""
     stem = _stem(program.name)
-    prefixes = {stem, stem.rpartition(".")[0]}
-    return [
-        file
-        for other, file in _programs_in(program.parent).items()
-        if other != stem and prefixes & {other, other.rpartition(".")[0]} - {""}
-    ]
+    family = stem.partition(".")[0]
+    programs = _programs_in(program.parent)
+    return [file for other, file in programs.items() if other != stem and other.partition(".")[0] == family]
+
+
+def holds_all_functions(weights: Location, program: Location) -> bool:
+    """Whether the weights are `P.pdiparams` and the program `P.f`, so that the file cannot be that function's alone."""
+    return weights.name == _stem(program.name).rpartition(".")[0] + _WEIGHTS_SUFFIX
 
 
 def find_weights(file: Location, program: Program, params: Location | None) -> Location | None:
@@ -85,15 +87,16 @@ def _combined_files(program: Location, folder: Location, files: set[str], separa
     """The files that can be this program's weights. Another program's never are, even if the shapes would fit."""
     stem = _stem(program.name)
     others = set(_programs_in(folder)) - {stem} if folder == program.parent else set()
-    if (shared := stem.rpartition(".")[0] + _WEIGHTS_SUFFIX) in files and not separate:
-        return [shared]
+    if shared := [name for name in files if holds_all_functions(folder / name, program)]:
+        return shared
     if others and stem != FLUID_PROGRAM:
         return []
     files = files - {other + _WEIGHTS_SUFFIX for other in others}
     named = sorted(name for name in files if name in _WEIGHT_FILES or name.endswith(_WEIGHTS_SUFFIX))
     if named or separate or len(files) > _MAX_FILES_TO_SNIFF:
         return named
-    return [name for name in sorted(files) if starts_like_a_record(_head(folder / name)[:16])]
+    found = [name for name in files if starts_like_a_record(_head(folder / name)[:16])]
+    return found if len(found) == 1 else []
 
 
 def _programs_in(folder: Location) -> dict[str, Location]:
@@ -116,7 +119,7 @@ def _programs_in(folder: Location) -> dict[str, Location]:
 
 def _main_program(folder: Location) -> Location | None:
     programs = _programs_in(folder)
-    main = [stem for stem in programs if stem.rpartition(".")[0] not in programs]
+    main = [stem for stem in programs if not any(stem.startswith(f"{other}.") for other in programs)]
     if len(main) > 1:
         raise ModelError(f"{folder} holds several models: {some(main)}. Name one, as in {programs[main[0]]}.")
     return programs[main[0]] if main else None

@@ -5,8 +5,8 @@ import hashlib
 import os
 
 from batchinfer.errors import ModelError
-from batchinfer.formats.discover import find_program, find_weights, other_functions
-from batchinfer.formats.limits import MAX_PROGRAM_BYTES, Malformed
+from batchinfer.formats.discover import find_program, find_weights, holds_all_functions, other_functions
+from batchinfer.formats.limits import LFS_ADVICE, LFS_POINTER, MAX_PROGRAM_BYTES, Malformed
 from batchinfer.formats.pir import parse_pir
 from batchinfer.formats.program_desc import parse_program_desc
 from batchinfer.formats.records import encode_record
@@ -37,7 +37,12 @@ def _read(file: Location, params: Location | None) -> SavedModel:
     if weights and weights.is_dir():
         scope, files = read_separate(weights, program)
     elif weights:
-        scope, lite = read_combined(weights, program, lambda: [_read_program(f)[0] for f in other_functions(file)])
+        scope, lite = read_combined(
+            weights,
+            program,
+            lambda: [_read_program(f)[0] for f in other_functions(file)],
+            holds_all_functions(weights, file),
+        )
         files = [weights]
         layout = "lite" if lite else "combined" if layout == "fluid" else layout
 
@@ -61,8 +66,8 @@ def _read_program(file: Location) -> tuple[Program, bytes]:
         if file.stat().size > MAX_PROGRAM_BYTES:
             raise Malformed(f"it is larger than the limit for a program, {MAX_PROGRAM_BYTES // 2**20} MiB")
         data = file.read_bytes()
-        if data.startswith(b"version https://git-lfs"):
-            raise Malformed("it is a Git LFS pointer, not the file itself; run `git lfs pull`")
+        if data.startswith(LFS_POINTER):
+            raise Malformed(LFS_ADVICE)
         is_json = file.name.endswith(".json") or data.startswith((b"{", codecs.BOM_UTF8))
         return parse_pir(data) if is_json else parse_program_desc(data), data
     except Malformed as error:

@@ -34,11 +34,11 @@ class RecordReader:
         self.lite = any(file.read(12)[8:])
         file.seek(0)
 
-    def read(self, var: Var | None) -> Array | SelectedRows:
+    def read(self, var: Var) -> Array | SelectedRows:
         """The next record. Only `var` tells a sparse table from a dense one, and the element type in Lite."""
         self._version()
-        if var and var.kind is VarKind.SELECTED_ROWS and not self.lite:
-            return self._selected_rows()
+        if var.kind is VarKind.SELECTED_ROWS and not self.lite:
+            return self._selected_rows(var)
         count = "<I" if self.lite else "<Q"
         levels = self._number(count)
         if levels > MAX_LOD_LEVELS:
@@ -47,15 +47,15 @@ class RecordReader:
             self._array(np.dtype(np.uint8), [self._number(count)])
         return self._tensor(var)
 
-    def _selected_rows(self) -> SelectedRows:
+    def _selected_rows(self, var: Var) -> SelectedRows:
         rows = self._array(np.dtype(np.int64), [self._number("<Q")])
         height = self._number("<q")
-        values = self._tensor(None)
+        values = self._tensor(var)
         if values.ndim == 0 or len(values) < len(rows) or height < 0:
             raise Malformed(f"the table of height {height} lists {len(rows)} rows, but stores {list(values.shape)}")
         return SelectedRows(rows, height, values[: len(rows)])  # A table that grows on demand saves its spare room.
 
-    def _tensor(self, var: Var | None) -> Array:
+    def _tensor(self, var: Var) -> Array:
         if not self.lite:
             self._version()
         size = self._number("<I")
@@ -65,7 +65,7 @@ class RecordReader:
             desc = pb.TensorDesc.FromString(self._array(np.dtype(np.uint8), [size]).tobytes())
         except DecodeError:
             raise Malformed(_NOT_A_RECORD) from None
-        dtype = var.dtype if self.lite and var and desc.data_type == LOD_TENSOR else find_dtype(desc.data_type)
+        dtype = var.dtype if self.lite and desc.data_type == LOD_TENSOR else find_dtype(desc.data_type)
         if dtype is None or not desc.IsInitialized() or len(desc.dims) > MAX_RANK or min(desc.dims, default=0) < 0:
             raise Malformed(_NOT_A_RECORD)
         return self._array(dtype, list(desc.dims))

@@ -8,10 +8,10 @@ from pathlib import PureWindowsPath
 
 from batchinfer.errors import ModelError
 from batchinfer.formats import pir
-from batchinfer.formats.limits import Malformed
+from batchinfer.formats.limits import LFS_ADVICE, LFS_POINTER, Malformed
 from batchinfer.formats.records import RecordReader
 from batchinfer.program import Array, Program, Scope, SelectedRows, Var, VarKind
-from batchinfer.program.prune import is_training
+from batchinfer.program.prune import forward_pass, read_names
 from batchinfer.storage import Location
 
 _BUFFER_BYTES = 2**18
@@ -33,8 +33,7 @@ def weight_vars(program: Program) -> list[Var]:
 
 def needed_vars(program: Program) -> list[Var]:
     """The saved variables that inference reads, which leaves out a checkpoint's optimizer state."""
-    read = {name for op in program.block.walk() if not is_training(op) for name in op.reads()}
-    read |= {port.var for port in program.fetches}
+    read = read_names(program if program.fetches else forward_pass(program))
     return [var for var in weight_vars(program) if var.name in read]
 
 
@@ -52,38 +51,43 @@ def read_separate(folder: Location, program: Program) -> tuple[Scope, list[Locat
     with ThreadPoolExecutor(1 if folder.is_local else _PARALLEL_DOWNLOADS) as pool:
         values = list(pool.map(_read_single, [file_of(folder, var.name) for var in variables], variables))
     scope = {var.name: value for var, value in zip(variables, values, strict=True) if value is not None}
-    if missing := [var.name for var in needed_vars(program) if var.name not in scope]:
+    needed = needed_vars(program)
+    if missing := [var.name for var in needed if var.name not in scope]:
         raise ModelError(f"{folder} has no file for the parameter {some(missing)}. Copy the whole model folder.")
+    for var in needed:
+        _check(folder / var.name, var, scope[var.name])
     return scope, [folder / name for name in scope]
 
 
-def read_combined(file: Location, program: Program, shared_with: Callable[[], list[Program]]) -> tuple[Scope, bool]:
-    """The weights in one file, and whether it is early Lite's. It may also hold those of other saved functions."""
+def read_combined(
+    file: Location, program: Program, functions: Callable[[], list[Program]], shared: bool
+) -> tuple[Scope, bool]:
+    """The weights in one file, and whether it is early Lite's.
+
+    If the file is `shared`, or has more records than the program has weights, it holds those of all `functions` too.
+    """
     own = weight_vars(program)
     with _open(file) as reader:
-        variables = own if reader.lite else sorted(own, key=lambda var: var.name)
-        values = []
+        variables = own if reader.lite else _union(own, functions() if shared else [])
+        values: list[Array | SelectedRows] = []
         while reader.remaining:
-            var = variables[len(values)] if len(values) < len(variables) else None
-            values.append(_read(reader, file, var))
-            if len(values) == len(own) + 1 and not reader.lite:
-                variables = _union(own, shared_with())
-            if len(values) > len(variables):
-                break
-    if len(values) != len(variables):
-        if len(values) > len(variables):
-            raise ModelError(
-                f"{file} holds more than the {len(variables)} parameters that the program has. They were not saved "
-                "together, or the program of another saved function is missing from the folder."
-            )
+            if len(values) == len(own) and not reader.lite:
+                variables = _union(own, functions())
+            if len(values) == len(variables):
+                raise ModelError(
+                    f"{file} holds more than the {len(variables)} parameters that the program has. They were not "
+                    "saved together, or the program of another saved function is missing from the folder."
+                )
+            values.append(_read(reader, file, variables[len(values)]))
+    if len(values) < len(variables):
         raise ModelError(
             f"{file} holds {len(values)} parameters and the program has {len(variables)}, up to "
             f"{variables[-1].name!r}. The file is cut short, or belongs to another model."
         )
-    for var, value in zip(variables, values, strict=True):
-        _check(file, var, value)
-    names = {var.name for var in own}
-    return {var.name: value for var, value in zip(variables, values, strict=True) if var.name in names}, reader.lite
+    named = {var.name: value for var, value in zip(variables, values, strict=True)}
+    for var in needed_vars(program):
+        _check(file, var, named[var.name])
+    return {var.name: named[var.name] for var in own}, reader.lite
 
 
 def some(names: list[str]) -> str:
@@ -103,22 +107,23 @@ def _read_single(file: Location, var: Var) -> Array | SelectedRows | None:
         value = _read(reader, file, var)
         if reader.remaining:
             raise ModelError(f"{file} has {reader.remaining:,} bytes too many to be the parameter {var.name!r} alone.")
-    _check(file, var, value)
     return value
 
 
 @contextlib.contextmanager
 def _open(file: Location) -> Iterator[RecordReader]:
     with file.open() as raw:
-        yield RecordReader(io.BufferedReader(raw, _BUFFER_BYTES), raw.size())
+        stream = io.BufferedReader(raw, _BUFFER_BYTES)
+        if stream.peek().startswith(LFS_POINTER):
+            raise Malformed(LFS_ADVICE).of(file)
+        yield RecordReader(stream, raw.size())
 
 
-def _read(reader: RecordReader, file: Location, var: Var | None) -> Array | SelectedRows:
+def _read(reader: RecordReader, file: Location, var: Var) -> Array | SelectedRows:
     try:
         return reader.read(var)
     except Malformed as error:
-        what = f"the parameter {var.name!r} from" if var else "what follows the program's last parameter in"
-        raise error.of(f"{what} {file}") from None
+        raise error.of(f"the parameter {var.name!r} from {file}") from None
 
 
 def _check(file: Location, var: Var, value: Array | SelectedRows) -> None:
@@ -126,7 +131,7 @@ def _check(file: Location, var: Var, value: Array | SelectedRows) -> None:
     declared = var.shape or ()
     if isinstance(value, SelectedRows):
         declared = (-1, *declared[1:])
-    # Paddle 2.5 turned shape [1] into [] in places, and a variable that only an op fills declares no shape.
+    # Paddle 2.5 turned shape [1] into [] in places.
     same_shape = (
         len(declared) == array.ndim and all(want in (-1, got) for want, got in zip(declared, array.shape, strict=True))
     ) or {declared, array.shape} == {(), (1,)}

@@ -1,5 +1,6 @@
 """Cut a program down to what given fetches need, starting from given feeds."""
 
+import itertools
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
@@ -25,7 +26,7 @@ def prune(program: Program, feeds: Sequence[str] | None = None, fetches: Sequenc
     inputs = _feed_ports(program, feeds or [])
     ops, sources = _trace(program, inputs, outputs)
     if feeds is None:
-        inputs = program.feeds if program.feeds and fetches is None else _other_inputs(program, sources, [])
+        inputs = program.feeds if fetches is None and _all_meant(program) else _other_inputs(program, sources, [])
     else:
         _check_feeds(program, inputs, outputs, sources)
 
@@ -44,23 +45,34 @@ def complete_feeds(program: Program, feeds: Sequence[str], fetches: Sequence[str
     return [*feeds, *(port.key for port in _other_inputs(program, sources, inputs))]
 
 
+def idle_feeds(saved: Program, pruned: Program) -> set[str]:
+    """The names of the saved feeds that the pruned program does not depend on, which callers may go on passing."""
+    if _cuts(saved, pruned.feeds):  # Then a value for an old feed shows that the caller expects it to count.
+        return set()
+    return {name for port in saved.feeds if port not in pruned.feeds for name in (port.name, port.key)}
+
+
 def forward_pass(program: Program) -> Program:
     """All that a training program computes before its backward pass, with the inputs for that, and no fetches."""
-    ops = [op for op in program.block.ops if not is_training(op) and op.type not in _READER_OPS]
+    ops = [op for op in program.block.ops if not _is_training(op)]
+    ops = list(itertools.takewhile(lambda op: not op.type.endswith(("_grad", "_grad_")), ops))  # PIR has no roles.
     feeds = _other_inputs(program, unwritten_reads(ops), [])
     return replace(program, block=replace(program.block, ops=ops), feeds=feeds, fetches=[])
 
 
+def read_names(program: Program) -> set[str]:
+    """The variables that the program reads or fetches."""
+    return {name for op in program.block.walk() for name in op.reads()} | {port.var for port in program.fetches}
+
+
 def used_scope(program: Program, scope: Scope) -> Scope:
     """The weights that the program reads or fetches."""
-    used = {name for op in program.block.walk() for name in op.reads()} | {port.var for port in program.fetches}
-    used -= {port.var for port in program.feeds}
+    used = read_names(program) - {port.var for port in program.feeds}
     return {name: value for name, value in scope.items() if name in used}
 
 
-def is_training(op: Op) -> bool:
-    """Whether the op belongs to the backward pass, the optimizer or the learning-rate schedule."""
-    return _is_optimizer(op) or bool(_role(op) & (_BACKWARD | _SCHEDULE))
+def _is_training(op: Op) -> bool:
+    return _is_optimizer(op) or op.type in _READER_OPS or bool(_role(op) & (_BACKWARD | _SCHEDULE))
 
 
 def _role(op: Op) -> int:
@@ -124,6 +136,11 @@ def _resolve(program: Program, name: str, role: str, saved: list[Port]) -> Port:
         f"Cannot {role} {name!r}: the program has no such variable.{hint}{known} "
         "`batchinfer inspect --variables` lists the others."
     )
+
+
+def _all_meant(program: Program) -> bool:
+    """Whether each saved feed is meant: a Paddle 3 export from an inner value leaves the old inputs behind."""
+    return bool(program.feeds) and not any(port.name.startswith("feed_name_") for port in program.feeds)
 
 
 def _cuts(program: Program, feeds: list[Port]) -> set[str]:

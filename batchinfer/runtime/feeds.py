@@ -1,6 +1,6 @@
 """Checks the values that a caller passes to `predict`."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,14 +9,16 @@ from batchinfer.errors import InputError, nearest
 from batchinfer.program import Array, LoDTensor, Tensor, TensorSpec
 
 
-def checked_feeds(given: Mapping[str, Any], specs: list[TensorSpec]) -> dict[str, Tensor]:
-    """By alias or by the program's name, and in any type that holds the same numbers."""
+def checked_feeds(given: Mapping[str, Any], specs: list[TensorSpec], idle: Collection[str] = ()) -> dict[str, Tensor]:
+    """By alias or by the program's name, and in any type that holds the same numbers. Those in `idle` are ignored."""
     by_name = {spec.variable: spec for spec in specs if spec.variable} | {spec.name: spec for spec in specs}
     wanted = f"The model has {len(specs)} feed{'s' * (len(specs) != 1)}: {', '.join(spec.name for spec in specs)}."
     if not isinstance(given, Mapping):
         raise InputError(f"Pass the feeds as a dict, by name. {wanted}")
     feeds = {}
     for name, value in given.items():
+        if name not in by_name and name in idle:
+            continue
         if name not in by_name:
             raise InputError(f"There is no feed {name!r}. {wanted}{nearest(str(name), by_name)}")
         if by_name[name].name in feeds:
