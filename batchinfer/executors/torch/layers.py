@@ -1,0 +1,153 @@
+"""ONNX's convolutions, pools, norms and resizing, and fused attention."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from batchinfer.executors.torch.operands import Ints
+
+Sizes = Sequence[int]
+
+
+def _for_rank(name: str, x: Tensor) -> Callable[..., Tensor]:
+    function: Callable[..., Tensor] = getattr(functional, f"{name}{x.ndim - 2}d")
+    return function
+
+
+def _padded(x: Tensor, pads: Sizes, fill: float) -> Tensor:
+    count = x.ndim - 2
+    flat = [amount for axis in reversed(range(count)) for amount in (pads[axis], pads[axis + count])]
+    return functional.pad(x, flat, value=fill) if any(flat) else x
+
+
+def channels_last(x: Tensor) -> Tensor:
+    return x.contiguous(memory_format=torch.channels_last) if x.ndim == 4 else x
+
+
+def conv(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    strides: Sizes = (1,),
+    pads: Sizes = (),
+    dilations: Sizes = (1,),
+    group: int = 1,
+    kernel_shape: Sizes = (),
+) -> Tensor:
+    count = x.ndim - 2
+    if pads[:count] != pads[count:]:
+        x, pads = _padded(x, pads, 0), ()
+    return _for_rank("conv", x)(channels_last(x), weight, bias, strides, pads[:count] or 0, dilations, group)
+
+
+def conv_transpose(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    strides: Sizes = (1,),
+    pads: Sizes = (),
+    dilations: Sizes = (1,),
+    output_padding: Sizes = (0,),
+    group: int = 1,
+    kernel_shape: Sizes = (),
+) -> Tensor:
+    y = _for_rank("conv_transpose", x)(channels_last(x), weight, bias, strides, 0, output_padding, group, dilations)
+    return _padded(y, [-amount for amount in pads], 0) if pads else y
+
+
+def max_pool(
+    x: Tensor, *, kernel_shape: Sizes, strides: Sizes = (1,), pads: Sizes = (), dilations: Sizes = (1,)
+) -> Tensor:
+    return _for_rank("max_pool", x)(_padded(x, pads, -math.inf) if pads else x, kernel_shape, strides, 0, dilations)
+
+
+def average_pool(
+    x: Tensor, *, kernel_shape: Sizes, strides: Sizes = (1,), pads: Sizes = (), count_include_pad: int = 0
+) -> Tensor:
+    def pooled(image: Tensor) -> Tensor:
+        return _for_rank("avg_pool", x)(_padded(image, pads, 0) if pads else image, kernel_shape, strides)
+
+    return pooled(x) if count_include_pad or not any(pads) else pooled(x) / pooled(x.new_ones(1, 1, *x.shape[2:]))
+
+
+def layer_norm(
+    x: Tensor, scale: Tensor, bias: Tensor | None = None, *, axis: int = -1, epsilon: float = 1e-5
+) -> Tensor:
+    shape = x.shape[axis:]
+    return functional.layer_norm(x, shape, scale.expand(shape), None if bias is None else bias.expand(shape), epsilon)
+
+
+def instance_norm(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5) -> Tensor:
+    return torch.group_norm(x, x.shape[1], scale, bias, epsilon)
+
+
+def grid_sample(
+    x: Tensor, grid: Tensor, *, mode: str = "linear", padding_mode: str = "zeros", align_corners: int = 0
+) -> Tensor:
+    return functional.grid_sample(
+        x, grid, mode if mode == "nearest" else f"bi{mode}", padding_mode, bool(align_corners)
+    )
+
+
+def resize(
+    x: Tensor,
+    roi: Ints = None,
+    scales: Ints = None,
+    sizes: Ints = None,
+    *,
+    mode: str,
+    coordinate_transformation_mode: str,
+    nearest_mode: str = "floor",
+) -> Tensor:
+    """The forms that the compiler emits: nearest by whole factors, and linear."""
+    sizes = (sizes or [int(size * scale) for size, scale in zip(x.shape, scales, strict=True)])[2:]
+    if mode == "nearest":
+        return functional.interpolate(x, sizes)
+    if coordinate_transformation_mode != "asymmetric" and 1 not in sizes:
+        kind = ["linear", "bilinear", "trilinear"][len(sizes) - 1]
+        return functional.interpolate(
+            x, sizes, mode=kind, align_corners=coordinate_transformation_mode == "align_corners"
+        )
+    for axis, size in enumerate(sizes, start=2):
+        have, places = x.shape[axis], torch.arange(size, dtype=x.dtype, device=x.device)
+        if coordinate_transformation_mode == "align_corners":
+            places = places * ((have - 1) / max(1, size - 1))
+        elif coordinate_transformation_mode == "asymmetric" or size == 1:
+            places = places * (have / size)
+        else:
+            places = ((places + 0.5) * (have / size) - 0.5).clamp(min=0)
+        left, right = (x.index_select(axis, (places.long() + step).clamp(max=have - 1)) for step in (0, 1))
+        x = torch.lerp(left, right, places.frac().reshape(-1, *[1] * (x.ndim - axis - 1)))
+    return x
+
+
+def attention(
+    query: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None = None, *, scale: float, axis: int
+) -> Tensor:
+    """softmax(query @ keys * scale + mask) @ values. The fused kernel takes only the usual layout."""
+    if query.ndim == 4 and axis in (-1, 3) and query.shape[:2] == keys.shape[:-2] == values.shape[:-2]:
+        scores = (*query.shape[:3], keys.shape[-1])
+        if mask is None or torch.broadcast_shapes(mask.shape, scores) == scores:  # type: ignore[no-untyped-call]
+            mask = None if mask is None else mask.expand(scores)
+            return functional.scaled_dot_product_attention(query, keys.mT, values, mask, scale=scale)
+    return (query @ keys * scale + (0 if mask is None else mask)).softmax(axis) @ values
+
+
+OPS: dict[str, Callable[..., Any]] = {
+    "Attention": attention,
+    "AveragePool": average_pool,
+    "Conv": conv,
+    "ConvTranspose": conv_transpose,
+    "GlobalAveragePool": lambda x: x.mean(tuple(range(2, x.ndim)), keepdim=True),
+    "GridSample": grid_sample,
+    "InstanceNormalization": instance_norm,
+    "LayerNormalization": layer_norm,
+    "MaxPool": max_pool,
+    "Resize": resize,
+}
