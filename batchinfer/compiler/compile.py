@@ -1,16 +1,20 @@
 """The compiler's entry point: bind the feeds, lower the ops, collect the fetches, optimise."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
-import numpy as np
 import onnx_ir as ir
 
-from batchinfer.compiler import passes, rows
+from batchinfer.compiler import passes
 from batchinfer.compiler.builder import Builder
-from batchinfer.compiler.dims import BATCH
+from batchinfer.compiler.dims import BATCH, Dim
 from batchinfer.compiler.ends import Ends
+from batchinfer.compiler.lod import offsets_input
 from batchinfer.compiler.lowering import Frame
 from batchinfer.compiler.registry import unsupported_ops
+from batchinfer.compiler.rows.analysis import Analysis
+from batchinfer.compiler.rows.feeds import FeedLayout, feed_layouts
+from batchinfer.compiler.rows.fetches import from_alone, from_batch
+from batchinfer.compiler.rows.states import Mixed
 from batchinfer.compiler.value import Value
 from batchinfer.errors import ModelError
 from batchinfer.program import Port, Program, Scope, TensorSpec
@@ -35,30 +39,92 @@ def compile_program(program: Program, scope: Scope, *, per_row: bool = False, en
     if missing := unsupported_ops(program):
         raise ModelError(f"The model uses operators that batchinfer does not support: {', '.join(missing)}.")
     ends = ends or Ends()
-    g = Builder(per_row=per_row, fluid=program.fluid, version=program.version)
-    g.pir = program.dialect == "pir"
-    frame = Frame(g, program.block, scope)
-
-    declared = [feed_spec(program, port) for port in program.feeds]
-    feeds = [ends.before[spec.name].spec if spec.name in ends.before else spec for spec in declared]
-    fed = {spec.name: _input(g, spec) for spec in feeds}
-    for port, value in zip(program.feeds, fed.values(), strict=True):
-        g.source = "prepare"
-        frame.values[port.var] = ends.before[port.key].function(value) if port.key in ends.before else value
-    frame.lower()
-    g.source = "finish"
-    fetched = ends.after({port.key: _fetched(frame, port) for port in program.fetches})
+    lowered = _for_rows(program, scope, ends) if per_row else _lowered(program, scope, ends, None)
+    g, fetched = lowered.g, lowered.fetched
     for value in fetched.values():
         g.root.outputs.extend(g.op("Identity", part).raw for part in (value, *value.lod))
 
     model = ir.Model(g.root, ir_version=IR_VERSION, producer_name="batchinfer")
     passes.remove_dead(model)
-    batching = rows.analyse(g, fed, fetched, _declared_batch(declared)) if per_row else Rows()
     tests_nan = _tests_nan(model)
     passes.optimise(g, model)
     names = {port.key: port.name for port in program.fetches if port.alias}
     fetches = [_fetch_spec(key, value, names.get(key)) for key, value in fetched.items()]
-    return Compiled(model, feeds, fetches, batching, tests_nan)
+    if per_row:
+        fetches = [replace(spec, shape=(-1, *spec.shape[1:])) for spec in fetches]
+    return Compiled(model, lowered.feeds, fetches, lowered.rows, tests_nan)
+
+
+@dataclass
+class _Lowered:
+    g: Builder
+    feeds: list[TensorSpec]
+    fed: dict[str, Value]
+    fetched: dict[str, Value]
+    rows: Rows = field(default_factory=Rows)
+
+
+def _lowered(program: Program, scope: Scope, ends: Ends, rows: Dim | None) -> _Lowered:
+    """For a job, `rows` is the number of rows that each feed holds, in front."""
+    g = Builder(per_row=rows is not None, fluid=program.fluid, version=program.version)
+    g.pir = program.dialect == "pir"
+    g.source = "prepare"
+    frame = Frame(g, program.block, scope)
+    feeds, fed = [], {}
+    for port, layout in zip(program.feeds, _layouts(program), strict=True):
+        before = ends.before.get(port.key)
+        spec = before.spec if before else layout.declared if rows is None else layout.spec
+        feeds.append(spec if rows is None else replace(spec, shape=(-1, *spec.shape[1:])))
+        value = fed[spec.name] = _input(g, spec, rows)
+        value = layout.filled(value) if rows == 1 else value
+        value = before.function(value) if before else value
+        frame.values[port.var] = value if rows is None else layout.placed(value)
+    frame.lower()
+    g.source = "finish"
+    return _Lowered(g, feeds, fed, ends.after({port.key: _fetched(frame, port) for port in program.fetches}))
+
+
+def _for_rows(program: Program, scope: Scope, ends: Ends) -> _Lowered:
+    """With an open batch size if the graph then keeps the rows apart; otherwise for one row at a time."""
+    axes = {}
+    try:
+        batch = _lowered(program, scope, ends, BATCH)
+    except ModelError as error:
+        reason = f"the model needs its own batch size ({error})"
+    else:
+        analysis = Analysis(batch.g.root, batch.fed)
+        states = {key: analysis.fetched(value) for key, value in batch.fetched.items()}
+        apart = {key: state for key, state in states.items() if not isinstance(state, Mixed)}
+        if len(apart) == len(states):
+            count = _row_count(batch)
+            batch.fetched = {key: from_batch(batch.fetched[key], state, count) for key, state in apart.items()}
+            return replace(batch, rows=Rows(shared=True, paired=tuple(analysis.units.paired)))
+        source = next(state.source for state in states.values() if isinstance(state, Mixed))
+        reason = f"op {source} may mix rows, or depend on their number"
+        axes = {key: value.shape.index(BATCH) for key, value in batch.fetched.items() if BATCH in value.shape}
+        ranks = {key: value.rank for key, value in batch.fetched.items()}
+    alone = _lowered(program, scope, ends, 1)
+    copies = max((layout.copies for layout in _layouts(program)), default=1)
+    for key, value in alone.fetched.items():
+        # A squeeze of every axis of size 1 takes the batch axis too.
+        alone.fetched[key] = from_alone(value, copies, axes[key] if key in axes and ranks[key] == value.rank else None)
+    return replace(alone, rows=Rows(reason=reason))
+
+
+def _row_count(lowered: _Lowered) -> Value:
+    g = lowered.g
+    for value in lowered.fed.values():
+        return g.size(value.lod[0], 0) - 1 if value.lod else g.size(value, 0)
+    return g.ints(1)
+
+
+def _layouts(program: Program) -> list[FeedLayout]:
+    return feed_layouts([feed_spec(program, port) for port in program.feeds])
+
+
+def row_feeds(program: Program) -> list[TensorSpec]:
+    """The feeds as a job passes them, with the rows in front."""
+    return [layout.spec for layout in _layouts(program)]
 
 
 def feed_spec(program: Program, port: Port) -> TensorSpec:
@@ -68,14 +134,12 @@ def feed_spec(program: Program, port: Port) -> TensorSpec:
     return TensorSpec(port.key, var.dtype, var.shape, var.lod_level, port.name if port.alias else None)
 
 
-def _input(g: Builder, spec: TensorSpec) -> Value:
+def _input(g: Builder, spec: TensorSpec, rows: Dim | None) -> Value:
     # The first size is left open even if declared: Paddle runs such models at other batch sizes too.
-    first = BATCH if g.per_row and not spec.lod_level else None
+    first = None if spec.lod_level else rows
     sizes = [first if axis == 0 else size if size >= 0 else None for axis, size in enumerate(spec.shape)]
     data = g.value(spec.dtype, sizes)
-    lod = [g.value(np.int64, [None]) for _ in range(spec.lod_level)]
-    for offsets in lod:
-        offsets.raw.meta["offsets"] = True
+    lod = [offsets_input(g, None if level else rows) for level in range(spec.lod_level)]
     g.root.inputs.extend(part.raw for part in (data, *lod))
     return data.with_lod(lod)
 
@@ -90,11 +154,6 @@ def _fetched(frame: Frame, port: Port) -> Value:
 def _fetch_spec(key: str, value: Value, variable: str | None) -> TensorSpec:
     shape = tuple(size if isinstance(size, int) else -1 for size in value.shape)
     return TensorSpec(key, value.dtype, shape, len(value.lod), variable)
-
-
-def _declared_batch(feeds: list[TensorSpec]) -> int | None:
-    sizes = {spec.shape[0] if spec.shape and not spec.lod_level else -1 for spec in feeds}
-    return max(sizes) if len(sizes) == 1 and max(sizes) > 0 else None
 
 
 def _tests_nan(model: ir.Model) -> bool:

@@ -1,13 +1,38 @@
 """How a model treats the rows of a batch."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from batchinfer.errors import InputError
+from batchinfer.program.tensors import Array, LoDTensor, Tensor
+
+Level: TypeAlias = tuple[str, int]
+"""A feed, and how many of its LoD levels to descend."""
 
 
 @dataclass(frozen=True)
 class Rows:
     shared: bool = False
     """Rows may share a batch: each result depends on its own row alone."""
-    copies: int = 1
-    """A row that runs alone is repeated this often, to fill the batch size that the model was exported with."""
-    whole: frozenset[str] = frozenset()
-    """Fetches with no axis of rows in front: all of the tensor is the one row's result."""
+    reason: str = ""
+    """Why they may not."""
+    paired: tuple[tuple[Level, Level], ...] = ()
+    """Feeds whose items the model matches one to one, such as a sentence's words and its tags."""
+
+    def check(self, feeds: Mapping[str, Tensor]) -> None:
+        """In a batch, one row's surplus could make up for another's lack, and shift every row between them."""
+        for first, second in self.paired:
+            bounds = _row_bounds(feeds, first)
+            if len(bounds) > 2 and not np.array_equal(bounds, _row_bounds(feeds, second)):
+                raise InputError(f"Feeds {first[0]!r} and {second[0]!r} differ in length.")
+
+
+def _row_bounds(feeds: Mapping[str, Tensor], level: Level) -> Array:
+    tensor = feeds[level[0]]
+    bounds = np.arange(len(tensor) + 1)
+    for offsets in tensor.offsets[: level[1]] if isinstance(tensor, LoDTensor) else ():
+        bounds = offsets[bounds]
+    return bounds

@@ -5,7 +5,6 @@ from batchinfer.compiler.ends import Ends
 from batchinfer.executors import placement
 from batchinfer.executors.settings import Settings
 from batchinfer.program import Program, Scope
-from batchinfer.runtime import alone
 from batchinfer.runtime.runner import Runner
 from batchinfer.runtime.splitting import split
 
@@ -25,7 +24,7 @@ def build_runner(
     return Runner(
         split(compiled.model, settings),
         compiled.feeds,
-        [alone.fetch_spec(spec, compiled.rows) for spec in compiled.fetches] if per_row else compiled.fetches,
+        compiled.fetches,
         settings,
         rows=compiled.rows,
         tests_nan=compiled.tests_nan,

@@ -11,7 +11,6 @@ from batchinfer import timing
 from batchinfer.executors.settings import Settings
 from batchinfer.program import Array, LoDTensor, Tensor, TensorSpec
 from batchinfer.program.rows import Rows
-from batchinfer.runtime import alone
 from batchinfer.runtime.interpreter import Interpreter
 from batchinfer.runtime.plan import Plan
 from batchinfer.runtime.sizing import BatchSizer
@@ -64,7 +63,8 @@ class Runner:
         self.open()
         start = time.perf_counter()
         with timing.stage("execute"):
-            results = self.run(feeds) if self.rows.shared else alone.run(self.run, feeds, self.feeds, self.rows)
+            self.rows.check(feeds)
+            results = self.run(feeds)
         self._sizer.record(sum(_arrays(tensor)[0].size for tensor in feeds.values()), time.perf_counter() - start)
         return results
 

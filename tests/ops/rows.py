@@ -1,9 +1,55 @@
-"""The check of the row analysis that every case gets."""
+"""The check of the row analysis that every case gets: in a job, each row gets what `predict` gives it alone."""
 
+import numpy as np
+
+from batchinfer import LoDTensor
+from batchinfer.errors import InputError
 from batchinfer.executors.settings import Settings
 from batchinfer.runtime.build import build_runner
 
+_SETTINGS = Settings(executor="onnxruntime")
+
 
 def check_rows(model, feeds) -> None:
-    """What compiles for `predict` must compile for a job too."""
-    build_runner(model.program, model.scope, Settings(executor="onnxruntime"))
+    runner = build_runner(model.program, model.scope, _SETTINGS)
+    has_rows_in_front = [spec.shape[1:] for spec in runner.feeds] == [spec.shape[1:] for spec in model.feeds]
+    if not (runner.rows.shared and has_rows_in_front and all(spec.shape for spec in model.feeds)):
+        return
+    counts = {len(tensor) for tensor in feeds.values()}
+    if len(counts) != 1 or counts == {0}:
+        return
+    (count,) = counts
+    try:
+        runner.rows.check(feeds)
+    except InputError:
+        return
+    together = runner.run_rows(feeds)
+    plain = build_runner(model.program, model.scope, _SETTINGS, per_row=False)
+    for index in range(count):
+        alone = plain.run({name: row(tensor, index) for name, tensor in feeds.items()})
+        for spec in runner.fetches:
+            assert len(together[spec.name]) == count, f"{spec.name} does not have the rows in front"
+            _compare(row(together[spec.name], index), alone[spec.name], f"{spec.name} of row {index}")
+
+
+def row(tensor, index):
+    """A batch of that one row."""
+    if not isinstance(tensor, LoDTensor):
+        return tensor[index : index + 1]
+    start, end, lod = index, index + 1, []
+    for offsets in tensor.offsets:
+        lod.append(offsets[start : end + 1] - offsets[start])
+        start, end = offsets[start], offsets[end]
+    return LoDTensor(tensor.data[start:end], lod)
+
+
+def _compare(found, expected, what):
+    if isinstance(expected, LoDTensor):
+        assert found.lod == expected.lod, what
+    found, expected = (tensor.data if isinstance(tensor, LoDTensor) else tensor for tensor in (found, expected))
+    assert found.squeeze().shape == expected.squeeze().shape, what
+    if found.dtype.kind == "f":
+        tolerance = max(1e-4, 2 * np.finfo(found.dtype).eps)
+        np.testing.assert_allclose(found.squeeze(), expected.squeeze(), tolerance, tolerance / 10, err_msg=what)
+    else:
+        np.testing.assert_array_equal(found.squeeze(), expected.squeeze(), err_msg=what)
