@@ -6,6 +6,7 @@ import os
 import posixpath
 import re
 import uuid
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import quote, unquote
@@ -139,6 +140,9 @@ class Entry:
     modified_ns: int
 
 
+_remembered: dict[str, Location] = {}
+
+
 def is_uri(text: str) -> bool:
     return _URI.fullmatch(text) is not None
 
@@ -161,13 +165,28 @@ def locate(where: str | os.PathLike[str] | Location) -> Location:
     if scheme == "file":
         return locate(unquote(uri["path"]))
     scheme = "s3" if scheme == "s3a" else scheme  # Spark's spelling.
+    origin = f"{scheme}://{uri['host']}"
+    if uri["user"] is None and uri["query"] is None and origin in _remembered:
+        return replace(_remembered[origin], path=_remembered[origin].root + uri["path"].rstrip("/"))
     login = "" if uri["user"] is None else f"{uri['user']}:{quote(unquote(uri['secret']), safe='')}@"
     try:
         filesystem, root = _filesystem(f"{scheme}://{login}{uri['host']}/{uri['query'] or ''}", _store_settings())
     except (pa.ArrowException, OSError, ValueError, ImportError) as error:
         reason = re.sub(r"\S+://\S+", "the URI", str(error))  # Arrow repeats the URI, secrets and all.
         raise Refused(f"Cannot use {redact(text)}: {reason}") from None
-    return Location(root + uri["path"].rstrip("/"), filesystem, f"{scheme}://{uri['host']}", root)
+    return Location(root + uri["path"].rstrip("/"), filesystem, origin, root)
+
+
+@contextlib.contextmanager
+def remembered(places: Iterable[Location]) -> Iterator[None]:
+    """Meanwhile, plain URIs in these places' buckets are opened with the same endpoints and credentials."""
+    added = {place.origin: place for place in places if not place.is_local and place.origin not in _remembered}
+    _remembered.update(added)
+    try:
+        yield
+    finally:
+        for origin in added:
+            del _remembered[origin]
 
 
 def _store_settings() -> tuple[str | None, ...]:

@@ -12,13 +12,11 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
-    ValidationError,
     model_validator,
 )
-from pydantic_core import ErrorDetails
 
-from batchinfer.errors import Refused, nearest
-from batchinfer.storage import Location, is_uri, locate, redact
+from batchinfer.errors import Refused
+from batchinfer.storage import Location, is_uri, locate
 from batchinfer.tasks.options import PathText, TaskOptions, column_names, listed
 
 LARGEST_JOB_FILE = 16 << 20
@@ -74,11 +72,11 @@ class JobSpec(TaskOptions):
     def load(cls, job: "str | os.PathLike[str] | JobSpec | None" = None, **options: Any) -> "JobSpec":
         """From a job file, options, or both. Options override the file; one that is None counts as not given."""
         values = {} if job is None else job.given() if isinstance(job, JobSpec) else read_job_file(job)
-        values |= {key: value for key, value in options.items() if value is not None}
-        try:
-            return cls.model_validate(values)
-        except ValidationError as error:
-            raise Refused(" ".join(dict.fromkeys(map(_explain, error.errors())))) from None
+        given = {key: value for key, value in options.items() if value is not None}
+        spec = cls.checked(values | given)
+        if "settings" in values and "settings" in given:  # Each setting overrides its own, not all of the file's.
+            spec.settings = cls.checked(values | given | {"settings": values["settings"]}).settings | spec.settings
+        return spec
 
     def given(self) -> dict[str, Any]:
         """The options that were set, as a job file spells them."""
@@ -134,15 +132,3 @@ def _yaml_problem(error: Exception) -> str:
     if isinstance(error, yaml.reader.ReaderError):
         return "it is not text in UTF-8"
     return "it is nested too deeply"
-
-
-def _explain(error: ErrorDetails) -> str:
-    key = str(error["loc"][0]) if error["loc"] else ""
-    if error["type"] == "missing":
-        return f"No {key} is given: use --{key}, or `{key}:` in a job file."
-    if error["type"] == "extra_forbidden":
-        known = [field.alias or name for name, field in JobSpec.model_fields.items()]
-        return f"Unknown option {key!r}.{nearest(key.lower(), known)}"
-    problem = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-    shown = f" {redact(error['input'])!r}" if isinstance(error["input"], str) else ""
-    return f"Bad {key or 'options'}{shown}: {problem}."

@@ -1,0 +1,85 @@
+"""Checks a job, runs a few of its rows in this process, and estimates the rest. Nothing is written."""
+
+import math
+import time
+from dataclasses import replace
+from typing import Any
+
+import psutil
+import pyarrow as pa
+
+from batchinfer import storage, timing
+from batchinfer.job.failures import Failures
+from batchinfer.job.plan import make_plan
+from batchinfer.job.prepare import Job
+from batchinfer.job.report import Estimate, Report
+from batchinfer.job.spans import first_rows, total
+from batchinfer.job.status import report_of
+from batchinfer.tables.reader import Reader
+from batchinfer.tables.sink import PartEncoder
+from batchinfer.tables.source import BATCH_ROWS
+from batchinfer.tasks.task import ERROR_COLUMN
+
+SHOWN_ROWS = 5
+MEASURE_SECONDS = 0.5
+_MOST_ROWS = 1 << 18
+_GROWTH = 4
+_SHOWN_ITEMS, _SHOWN_CHARACTERS = 8, 200
+
+
+def dry_run(job: Job, workers: int, threads: int) -> Report:
+    """The estimate is for this many workers, each as fast as this process is with `threads`."""
+    plan = make_plan(job, job.folder.survey())
+    report = report_of("dry_run", job.folder, plan.record, plan.done, plan.failures)
+    spans, transform = plan.record.spans, job.transform(plan.record.schema)
+    if not spans:
+        return report
+    timing.profile_ops = job.spec.profile
+    job.task.open(threads)
+    rows, shown = SHOWN_ROWS, None
+    while True:  # The first round warms the engines up, and each one after it is longer.
+        pieces = [piece for span in first_rows(spans, rows) for piece in plan.numbering.pieces(span)]
+        encoder, found = PartEncoder(transform.schema), []
+        timing.drain()
+        began = time.perf_counter()
+        with storage.remembered(file.location for file in job.witnesses):
+            tables = []
+            for chunk in Reader(transform.columns).chunks(pieces):
+                table = transform(chunk, {}, BATCH_ROWS)
+                found.append(Failures.of(table[ERROR_COLUMN], chunk))
+                encoder.add(table)
+                tables += [] if shown else [table]
+        size, seconds = encoder.finish({}).size, time.perf_counter() - began
+        rows = min(rows, total(spans))
+        if shown and (seconds > MEASURE_SECONDS or rows >= min(_MOST_ROWS, total(spans))):
+            break
+        shown = shown or pa.concat_tables(tables)
+        rows *= _GROWTH
+
+    rate, failures = workers * rows / seconds, Failures.sum(found)
+    memory = psutil.Process().memory_info().rss
+    estimate = Estimate(plan.rows_left / rate, workers, rate, memory, size * plan.rows_left // rows)
+    return replace(
+        report,
+        rows_processed=rows,
+        failed_rows=failures.count,
+        errors=list(failures.kinds),
+        stages=timing.drain(),
+        sample=[_shortened(row) for row in shown.to_pylist()],
+        estimate=estimate,
+    )
+
+
+def _shortened(value: Any) -> Any:
+    """Fit for a terminal and for JSON."""
+    if isinstance(value, dict):
+        return {name: _shortened(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        more = [f"... {len(value):,} in all"] if len(value) > _SHOWN_ITEMS else []
+        return [*map(_shortened, value[:_SHOWN_ITEMS]), *more]
+    if isinstance(value, bytes):
+        return f"<{len(value):,} bytes>"
+    if value is None or isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
+        return value
+    text = str(value)
+    return text if len(text) <= _SHOWN_CHARACTERS else text[:_SHOWN_CHARACTERS] + "..."

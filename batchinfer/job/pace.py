@@ -1,0 +1,67 @@
+"""How fast the workers are, and so how large the next part should be."""
+
+import math
+
+from batchinfer.job.routine import Outcome
+
+FIRST_ROWS = 16
+GROWTH = 32
+"""A part is at most this many times the largest so far: the first rows may have been unusually cheap."""
+PART_SECONDS = 20.0
+"""What a crash costs, with room for rows that take three times as long as those before them."""
+LEAST_SECONDS = 0.25
+PART_BYTES = 64 << 20
+"""A worker holds its part in memory until it is whole."""
+PARTS_PER_WORKER = 4
+_MEMORY = 0.7
+
+
+class Pace:
+    """Averages that favour recent and large parts."""
+
+    def __init__(self, job_rows: int, part_rows: int | None = None) -> None:
+        self._job_rows, self._part_rows = job_rows, part_rows
+        self._rows = self._seconds = self._reading = self._bytes = 0.0
+        self._largest = 0
+
+    @property
+    def measured(self) -> bool:
+        return self._largest > 0
+
+    @property
+    def least_rows(self) -> int:
+        """A part with fewer is not worth its own file or its own worker."""
+        return self._part_rows or (self._rows_in(LEAST_SECONDS) if self.measured else 1)
+
+    def record(self, rows: int, outcome: Outcome) -> None:
+        self._largest = max(self._largest, rows)
+        self._rows = self._rows * _MEMORY + rows
+        self._seconds = self._seconds * _MEMORY + max(outcome.seconds - outcome.stages.get("seek", 0.0), 1e-6)
+        self._reading = self._reading * _MEMORY + outcome.stages.get("read", 0.0)
+        self._bytes = self._bytes * _MEMORY + outcome.size
+
+    def seconds(self, rows: int, skipped: int = 0) -> float:
+        """For a worker to do these rows, after decoding others only to get past them."""
+        return (rows * self._seconds + skipped * self._reading) / self._rows if self.measured else math.inf
+
+    def next_rows(self, uncut: int, workers: int) -> int:
+        """Parts shrink as the work runs out, so that the workers finish together."""
+        if self._part_rows:
+            return self._part_rows
+        several = -(-self._job_rows // (PARTS_PER_WORKER * workers))
+        if not self.measured:
+            return min(FIRST_ROWS, several)
+        tail = max(uncut // (2 * workers), self.least_rows)
+        fitting = max(1, int(PART_BYTES * self._rows / max(self._bytes, 1)))
+        return min(several, tail, fitting, self._rows_in(PART_SECONDS), self._largest * GROWTH)
+
+    def fitted(self, rows: int, available: int) -> int:
+        """A little more than `rows`, if that avoids a sliver."""
+        return available if available <= rows + (0 if self._part_rows else rows // 4) else rows
+
+    def is_steady(self, rows: int) -> bool:
+        """Whether parts of this size have been seen, so that the next ones will not be much larger."""
+        return self._part_rows is not None or rows <= self._largest
+
+    def _rows_in(self, seconds: float) -> int:
+        return max(1, int(seconds * self._rows / self._seconds))

@@ -1,0 +1,53 @@
+"""Parquet files as input."""
+
+import itertools
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from batchinfer.tables.source import Source, rows_per_batch
+
+_FIRST_ROWS = 16
+_GROWTH = 16
+_LOCAL_BUFFER = 64 << 10
+_REMOTE_BUFFERS = 64 << 20
+_LARGEST_BUFFER = 8 << 20
+
+
+class ParquetSource(Source):
+    __slots__ = ()
+
+    def examine(self) -> None:
+        with self.open() as file:
+            parquet = pq.ParquetFile(file)
+            sizes = [parquet.metadata.row_group(group).num_rows for group in range(parquet.num_row_groups)]
+            self.schema = parquet.schema_arrow
+        self.rows = sum(sizes)
+        self.starts = tuple(itertools.accumulate(sizes[:-1], initial=0))
+
+    def batches(self, columns: list[str], start: int) -> Iterator[pa.RecordBatch]:
+        assert self.starts is not None
+        with self.open() as file:
+            # With Arrow's defaults a whole row group is held, however large.
+            parquet = pq.ParquetFile(file, pre_buffer=False, buffer_size=self._buffer_size(len(columns)))
+            wanted = set(columns)
+            leaves = [leaf for leaf, path in enumerate(parquet.reader.column_paths) if path[0] in wanted]
+            rows = _FIRST_ROWS
+            for index in range(self.starts.index(start), parquet.num_row_groups):
+                group = parquet.metadata.row_group(index)
+                if group.num_rows == 0:
+                    continue
+                stored = sum(group.column(leaf).total_uncompressed_size for leaf in leaves)
+                most = rows_per_batch(group.num_rows, stored)
+                for batch in parquet.iter_batches(min(rows, most), [index], columns, use_threads=False):
+                    yield batch.select(columns)
+                    # The footer understates values that repeat, so the batch grows by what it really takes.
+                    rows = min(rows * _GROWTH, most, rows_per_batch(len(batch), batch.get_total_buffer_size()))
+                    parquet.reader.set_batch_size(rows)
+
+    def _buffer_size(self, columns: int) -> int:
+        """For each column. On an object store each refill is a request."""
+        if self.location.is_local:
+            return _LOCAL_BUFFER
+        return max(_LOCAL_BUFFER, min(_LARGEST_BUFFER, _REMOTE_BUFFERS // max(columns, 1)))
