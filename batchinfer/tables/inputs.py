@@ -11,6 +11,7 @@ import pyarrow as pa
 from batchinfer.errors import Refused
 from batchinfer.storage import Location
 from batchinfer.tables.listing import Found, find_inputs
+from batchinfer.tables.pages import number_pages
 from batchinfer.tables.source import ImageSource, Source
 
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -38,6 +39,7 @@ def open_inputs(inputs: list[str], output: Location) -> Inputs:
     if not found:
         raise Refused("Every input file is 0 bytes long, so the input has no columns. Check what wrote them.")
     _examine_all([file.source for file in found])
+    number_pages([file.source for file in found])
     found = [file for file in found if file.source.rows] or found[:1]
     examples = _add_keys(found)
     return Inputs([file.source for file in found if file.source.rows], examples, _union(examples))
@@ -71,7 +73,7 @@ def _examine_all(sources: list[Source]) -> None:
 
     to_read = []
     for source in sources:
-        if isinstance(source, ImageSource):
+        if type(source) is ImageSource:
             source.examine()
         else:
             to_read.append(source)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from batchinfer.errors import Refused
 from batchinfer.storage import Entry, Location, locate
 from batchinfer.tables.ipc_source import FILE_MAGIC, IpcSource
+from batchinfer.tables.pages import PdfSource, TiffSource
 from batchinfer.tables.parquet_source import ParquetSource
 from batchinfer.tables.sink import PART_NAME
 from batchinfer.tables.source import ImageSource, Source
@@ -19,8 +20,10 @@ log = logging.getLogger("batchinfer")
 FORMATS: dict[str, type[Source]] = {
     **dict.fromkeys((".parquet", ".parq", ".pq"), ParquetSource),
     **dict.fromkeys((".arrow", ".arrows", ".feather", ".ipc"), IpcSource),
-    **dict.fromkeys((".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp"), ImageSource),
+    **dict.fromkeys((".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp"), ImageSource),
     **dict.fromkeys((".gif", ".avif", ".heic", ".heif", ".jp2", ".pbm", ".pgm", ".ppm", ".pnm"), ImageSource),
+    **dict.fromkeys((".tif", ".tiff"), TiffSource),
+    ".pdf": PdfSource,
 }
 _MAGIC: dict[bytes, type[Source]] = {
     b"PAR1": ParquetSource,
@@ -28,8 +31,9 @@ _MAGIC: dict[bytes, type[Source]] = {
     b"\xff\xff\xff\xff": IpcSource,
     b"\xff\xd8\xff": ImageSource,
     b"\x89PNG": ImageSource,
+    b"%PDF": PdfSource,
 }
-_READABLE = "Inputs are Parquet files, Arrow IPC files or images"
+_READABLE = "Inputs are Parquet files, Arrow IPC files, images or PDFs"
 _WILDCARD = re.compile(r"[*?\[]")
 
 

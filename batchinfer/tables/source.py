@@ -6,13 +6,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from batchinfer.storage import Location
+from batchinfer.tables.buffers import from_strings, from_values
 
 BATCH_ROWS = 65_536
 BATCH_BYTES = 8 << 20
 PATH_COLUMN = "path"
+PAGE_COLUMN = "page"
 
 
 @dataclass(slots=True, eq=False)
@@ -67,12 +70,15 @@ class ImageSource(Source):
     __slots__ = ()
     is_table = False
     SCHEMA = pa.schema([(PATH_COLUMN, pa.string())])
+    PAGED_SCHEMA = SCHEMA.append(pa.field(PAGE_COLUMN, pa.int64()))
 
     def examine(self) -> None:
         self.rows, self.schema = 1, self.SCHEMA
 
     def batches(self, columns: list[str], start: int) -> Iterator[pa.RecordBatch]:
-        yield pa.record_batch([[str(self.location)]], schema=self.SCHEMA).select(columns)
+        pages = np.arange(start, self.rows) + 1
+        arrays = [from_strings([str(self.location)] * len(pages)), from_values(pages)]
+        yield pa.record_batch(arrays, schema=self.PAGED_SCHEMA).select(columns)
 
 
 def rows_per_batch(rows: int, size: int) -> int:
