@@ -1,0 +1,1 @@
+"""What an expert would write without batchinfer. These run in an environment of their own."""
