@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import ArrayLike, DTypeLike
 
-from batchinfer.compiler import folding
+from batchinfer.compiler import folding, widening
 from batchinfer.compiler.inference import OPSET, Sizes, infer
 from batchinfer.compiler.value import Operand, Value
 from batchinfer.program import Array, Var
@@ -51,7 +51,7 @@ class Builder:
         self.root.register_initializer(value.raw)
         return value
 
-    def op(self, op_type: str, *inputs: "Operand | None", shape: Sizes | None = None, **attrs: Any) -> Value:
+    def op(self, op_type: str, *inputs: Operand | None, shape: Sizes | None = None, **attrs: Any) -> Value:
         """An ONNX op with one output. Python integers among the inputs become int64, and floats float32.
 
         `shape` gives the output's shape where ONNX cannot infer it. Attributes that are None are left out.
@@ -62,13 +62,24 @@ class Builder:
             folded = folding.evaluate(op_type, [None if value is None else value.const for value in values], attrs)
             if folded is not None:
                 return self.const(folded)
+        if values[0] is not None and values[0].raw.dtype == ir.DataType.DOUBLE:
+            if op_type in widening.IN_FLOAT64:
+                return widening.IN_FLOAT64[op_type](*values, **attrs)
+            if op_type in widening.ON_HOST_IN_FLOAT64:
+                return self.elementwise(op_type.lower(), values[0])
         (result,) = self.ops(op_type, *values, shapes=[shape], **attrs)
         return self._with_sizes(result, _sizes(op_type, values, attrs))
 
-    def ops(self, op_type: str, *inputs: "Operand | None", shapes: Sequence[Sizes | None], **attrs: Any) -> list[Value]:
+    def ops(self, op_type: str, *inputs: Operand | None, shapes: Sequence[Sizes | None], **attrs: Any) -> list[Value]:
         """An ONNX op with one output for each item of `shapes`; an item that is None is inferred."""
         values = [None if item is None else self.tensor(item) for item in inputs]
         attrs = {name: value for name, value in attrs.items() if value is not None}
+        first = int(op_type == "Where")  # Its condition stays as it is.
+        own = values[first].dtype if values[first] is not None and values[first].raw.dtype else None
+        if own is not None and (wider := widening.wider_type(op_type, own)):
+            values[first:] = [value.cast(wider) if value and value.dtype == own else value for value in values[first:]]
+            result, *others = self.ops(op_type, *values, shapes=shapes, **attrs)
+            return [result.cast(own) if widening.gives_values(op_type) else result, *others]
         node = self.node(op_type, [None if value is None else value.raw for value in values], attrs, len(shapes))
         for raw, given, (dtype, inferred) in zip(node.outputs, shapes, infer(node, values, attrs), strict=True):
             shape = inferred if given is None else given
@@ -78,7 +89,7 @@ class Builder:
         return [Value(self, raw) for raw in node.outputs]
 
     def kernel(
-        self, name: str, *inputs: "Operand | None", outputs: Sequence[tuple[DTypeLike, Sizes]], **attrs: Any
+        self, name: str, *inputs: Operand | None, outputs: Sequence[tuple[DTypeLike, Sizes]], **attrs: Any
     ) -> list[Value]:
         """A NumPy function from `runtime/kernels/`, run on the host between compiled segments."""
         raws = [None if item is None else self.tensor(item).raw for item in inputs]
@@ -86,6 +97,11 @@ class Builder:
         for raw, (dtype, shape) in zip(node.outputs, outputs, strict=True):
             self._describe(raw, ir.DataType.from_numpy(np.dtype(dtype)), shape)
         return [Value(self, raw) for raw in node.outputs]
+
+    def elementwise(self, function: str, *inputs: Value, **attrs: Any) -> Value:
+        """A function from `runtime/kernels/elementwise.py`, of inputs that have one shape and type."""
+        outputs = [(inputs[0].dtype, inputs[0].shape)]
+        return self.kernel("Elementwise", *inputs, outputs=outputs, function=function, **attrs)[0]
 
     def node(
         self, op_type: str, inputs: Sequence[ir.Value | None], attrs: dict[str, Any], outputs: int, domain: str = ""
@@ -192,11 +208,18 @@ class Builder:
             return value
         if all(isinstance(size, int) for size in sizes.flat):
             return self.const(sizes, value.dtype)
-        named = [self.fresh() if size is None else size for size in sizes.flat]
-        value.raw.meta["elements"] = np.array(named, dtype=object).reshape(sizes.shape)
+        value.raw.meta["elements"] = sizes
         return value
 
 
 def _sizes(op_type: str, values: Sequence[Value | None], attrs: dict[str, Any]) -> Array | None:
-    known = [value.elements for value in values if value is not None and value.elements is not None]
-    return folding.evaluate_sizes(op_type, known, attrs) if len(known) == len(values) else None
+    known = [None if value is None else value.elements for value in values]
+    if op_type == "Concat" and any(sizes is not None for sizes in known):
+        known = [_unknown(value) if sizes is None else sizes for value, sizes in zip(values, known, strict=True)]
+    given = [sizes for sizes in known if sizes is not None]
+    return folding.evaluate_sizes(op_type, given, attrs) if len(given) == len(values) else None
+
+
+def _unknown(value: Value | None) -> Array | None:
+    short_vector = value is not None and value.rank == 1 and value.shape[0] in range(16)
+    return np.full(int(value.shape[0]), None) if value is not None and short_vector else None

@@ -62,7 +62,7 @@ class Value:
 
     @property
     def elements(self) -> Array | None:
-        """The content of a small integer tensor that holds sizes, as an object array of `Dim`."""
+        """The content of a small integer tensor that holds sizes, as an object array of `Dim`, or None if unknown."""
         const = self.const
         if const is not None and const.dtype.kind == "i" and const.size <= 16:
             return const.astype(object)
@@ -149,5 +149,5 @@ class Value:
     __rmul__ = __mul__
 
 
-Operand: TypeAlias = "Value | Array | float | Sequence[Value | float]"
+Operand: TypeAlias = Value | Array | float | Sequence[Value | float]
 """What Paddle may give as an attribute, a tensor, or a list of one-element tensors."""
