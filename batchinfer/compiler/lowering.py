@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from batchinfer.compiler.builder import Builder
+from batchinfer.compiler.flow.kinds import TensorArray
 from batchinfer.compiler.registry import Rule, find
 from batchinfer.compiler.value import Value
 from batchinfer.errors import ModelError
-from batchinfer.program import Block, Op, Scope, SelectedRows, Var, VarRef
+from batchinfer.program import Block, Op, Scope, SelectedRows, Var, VarKind, VarRef
 
 _MISSING = object()
 
@@ -22,6 +23,7 @@ class Frame:
     def __init__(self, g: Builder, block: Block, scope: Scope, parent: Frame | None = None) -> None:
         self.g, self.block, self.scope, self.parent = g, block, scope, parent
         self.values: dict[str, Any] = {}
+        self._storage: dict[str, str] = parent._storage if parent else {}
 
     def child(self, block: Block) -> Frame:
         return Frame(self.g, block, self.scope, self)
@@ -29,8 +31,17 @@ class Frame:
     def var(self, name: str) -> Var | None:
         return self.block.vars.get(name) or (self.parent.var(name) if self.parent else None)
 
+    def storage(self, name: str) -> str:
+        """The result of a PIR op that works in place is its operand, under a new name."""
+        return self._storage.get(name, name)
+
+    def change(self, name: str, value: Any, results: list[str]) -> None:
+        self.values[self.storage(name)] = value
+        self._storage.update(dict.fromkeys(results, self.storage(name)))
+
     def get(self, name: str) -> Any:
         """None if nothing has set the variable."""
+        name = self.storage(name)
         if name in self.values:
             return self.values[name]
         if self.parent:
@@ -42,6 +53,8 @@ class Frame:
 
     def read(self, name: str) -> Any:
         value = self.get(name)
+        if value is None and (var := self.var(name)) and var.kind is VarKind.TENSOR_ARRAY:
+            return TensorArray()
         if value is None:
             raise ValueError(f"variable {name!r} is neither fed, nor a weight, nor computed before it is read")
         return value
@@ -78,11 +91,18 @@ class Frame:
         first = next(iter(arguments.values()), None)
         slots = rule.outputs or [str(position) for position in range(len(results))]
         for slot, result in zip(slots, results, strict=False):
-            names = op.outputs.get(slot.lstrip("*"), [])
+            names = next((op.outputs[name] for name in slot.lstrip("*").split("|") if name in op.outputs), [])
             for name, item in zip(names, result if slot.startswith("*") else [result], strict=False):
-                self.values[name] = _with_inherited_lod(item, first)
+                self.values[name] = _with_inherited_lod(self._as_declared(item, name), first)
         if rule.updates is not None:
-            self.values[op.inputs[rule.updates][0]] = results[0]
+            self.change(op.inputs[rule.updates][0], results[0], op.outputs.get("0", []))
+
+    def _as_declared(self, result: Any, name: str) -> Any:
+        """Before Paddle 2.5 there were no 0-D tensors: a full reduction, for one, had shape [1]."""
+        if not isinstance(result, Value) or result.rank or self.g.pir:
+            return result
+        var = self.var(name)
+        return result.reshape([1]) if self.g.fluid or (var is not None and var.shape == (1,)) else result
 
     def _argument(self, op: Op, source: str) -> Any:
         names = op.inputs.get(source.lstrip("*"))

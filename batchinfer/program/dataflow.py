@@ -15,7 +15,7 @@ _CHANGED_OPERAND = {
 
 def changed_in_place(op: Op) -> list[str]:
     """The operand that a PIR op overwrites. Later ops may read it, not the op's result, to get the new value."""
-    if not (op.type.startswith("pd_op.") and op.type.endswith("_")):
+    if not (op.type.startswith("pd_op.") and op.type.endswith(("_", ".array_pop"))):
         return []
     slot = _CHANGED_OPERAND.get(op.type, "0")
     return op.inputs.get(slot, []) if slot else []

@@ -10,6 +10,12 @@ def remove_dead(model: ir.Model) -> None:
             del model.graph.initializers[name]
 
 
+def discard(body: ir.Graph) -> None:
+    """Empty a body, so that it no longer uses the values around it."""
+    body.outputs.clear()
+    _remove_nodes(body)
+
+
 def _remove_nodes(graph: ir.Graph) -> None:
     for node in reversed(graph):
         needed = any(value.uses() or value.is_graph_output() for value in node.outputs)

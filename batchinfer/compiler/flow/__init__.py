@@ -1,0 +1,1 @@
+"""Loops, branches and tensor arrays, as ONNX's Loop, If and sequences."""
