@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from batchinfer.errors import Refused
 from batchinfer.program import Array, TensorSpec
-from batchinfer.tables.buffers import from_values, lists_of, nulls_in, values_of, whole
+from batchinfer.tables.buffers import from_values, lists_of, nulls_in, offsets_from, values_of, whole
 from batchinfer.tables.layouts import is_list, is_shaped, plain, plain_type, restore_shape, split_list
-from batchinfer.tables.numbers import is_number, to_numbers
+from batchinfer.tables.numbers import cast, checked_numbers, is_number
 from batchinfer.tables.rows import Dense, Faults, Ragged, Rows, Stacked
 from batchinfer.tables.shapes import can_fit, describe, fit
 
@@ -48,16 +48,19 @@ def read_feed(spec: TensorSpec, columns: Sequence[tuple[str, pa.Array]], allow_n
         name, column = columns[0]
         return _Cells(spec, name, faults, len(column)).read(whole(column), allow_nan)
     values = [
-        to_numbers(plain(whole(column)), spec.dtype, allow_nan, partial(_blame, faults, name, None))
+        checked_numbers(plain(whole(column)), spec.dtype, allow_nan, partial(_blame, faults, name, None))
         for name, column in columns
     ]
     if spec.lod_level:
         count = len(values[0])
-        lists = lists_of(from_values(np.stack(values, axis=1)), np.arange(count + 1) * len(values))
+        lists = lists_of(
+            from_values(np.stack([cast(column, spec.dtype) for column in values], axis=1)),
+            np.arange(count + 1) * len(values),
+        )
         return _Cells(spec, columns[0][0], faults, count).read(lists, allow_nan)
     shape = fit((len(values),), spec.shape[1:])
     assert shape is not None
-    return Stacked(values, shape)
+    return Stacked(values, shape, spec.dtype)
 
 
 def _stored_shape(spec: TensorSpec, field: pa.Field) -> tuple[int, ...] | None:
@@ -97,7 +100,11 @@ def _wanted(spec: TensorSpec) -> str:
 
 def _blame(faults: Faults, column: str, bounds: Array | None, places: Array, what: Callable[[int], str]) -> None:
     """Fail the rows that own these entries; `bounds` has each row's first entry, or is None for one entry a row."""
-    rows, firsts = np.unique(places if bounds is None else np.searchsorted(bounds, places, "right") - 1, True)
+    if not len(places):
+        return
+    rows, firsts = np.unique(
+        places if bounds is None else np.searchsorted(bounds, places, "right") - 1, return_index=True
+    )
     for row, place in zip(rows.tolist(), places[firsts].tolist(), strict=True):
         if row not in faults:
             faults[row] = f"Column {column!r} has {what(place)}."
@@ -131,7 +138,7 @@ class _Cells:
             offsets, entries = split_list(array)
             levels.append(_Level(self.bounds, np.diff(offsets)))
             self.bounds, array = offsets[self.bounds], plain(entries)
-        values = to_numbers(array, spec.dtype, allow_nan, partial(self.blame, self.bounds))
+        values = cast(checked_numbers(array, spec.dtype, allow_nan, partial(self.blame, self.bounds)), spec.dtype)
         if stated is not None:
             levels = self._stated_levels(stated)
         while len(levels) < spec.lod_level:  # A single value is a sequence of one.
@@ -154,16 +161,15 @@ class _Cells:
         offsets, sizes = split_list(stated)
         ranks = np.diff(offsets)
         rank = int(ranks.max(initial=0))
-        # A shorter shape gets leading ones, which `fit` drops again. Ray pads such a shape with -1.
+        # A shorter shape gets leading ones, which `fit` drops again.
         shapes = np.ones((self.count, rank), np.int64)
-        shapes[np.arange(rank) >= (rank - ranks)[:, None]] = np.abs(values_of(sizes.cast(pa.int64())))
-        wrong = np.flatnonzero(shapes.prod(axis=1, dtype=np.float64) != np.diff(self.bounds))
+        shapes[np.arange(rank) >= (rank - ranks)[:, None]] = values_of(sizes)
+        wrong = np.flatnonzero(np.maximum(shapes, 0).prod(axis=1, dtype=np.float64) != np.diff(self.bounds))
         self.blame(None, wrong, lambda _: "a tensor whose values do not fill its shape")
-        shapes[wrong] = 0
-        shapes[np.diff(self.bounds) == 0, : rank > 0] = 0
+        shapes[wrong] = shapes[np.diff(self.bounds) == 0] = 0
         levels, lists = [], np.ones(self.count, np.int64)
         for dims in shapes.T:
-            levels.append(_Level(np.concatenate([[0], lists.cumsum()]), np.repeat(dims, lists)))
+            levels.append(_Level(offsets_from(lists), np.repeat(dims, lists)))
             lists = lists * dims
         return levels
 

@@ -1,4 +1,4 @@
-"""Arrow values as a feed's element type, with those that it cannot hold picked out."""
+"""Picks out the values that a feed's element type cannot hold."""
 
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -19,7 +19,8 @@ def is_number(kind: pa.DataType) -> bool:
     return any(test(kind) for test in tests)
 
 
-def to_numbers(array: pa.Array, dtype: np.dtype[Any], allow_nan: bool, blame: Blame) -> Array:
+def checked_numbers(array: pa.Array, dtype: np.dtype[Any], allow_nan: bool, blame: Blame) -> Array:
+    """The values, ready to be cast to `dtype`. The cast is left to whoever has to copy them anyway."""
     if array.null_count:
         blame(nulls_in(array), lambda _: "a null")
     if pa.types.is_null(array.type) or not len(array):
@@ -30,17 +31,26 @@ def to_numbers(array: pa.Array, dtype: np.dtype[Any], allow_nan: bool, blame: Bl
         array = array.cast(pa.float64())
     values = values_of(array)
     # The minimum is NaN if any value is, and takes no memory to find.
-    if values.dtype.kind == "f" and not (allow_nan and dtype.kind not in "iub") and np.isnan(values.min()):
+    least = values.min()
+    if least != least and not (allow_nan and dtype.kind not in "iub"):
         blame(np.flatnonzero(np.isnan(values)), lambda _: "NaN")
-    if values.dtype == dtype:
+    if np.can_cast(values.dtype, dtype):
         return values
-    with np.errstate(invalid="ignore", over="ignore"):
-        converted = values.astype(dtype)
     if dtype.kind in "iub":
         _check_whole(values, dtype, blame)
-    elif not np.can_cast(values.dtype, dtype) and (infinite := np.isinf(converted)).any():
-        blame(np.flatnonzero(infinite & np.isfinite(values)), lambda place: _misfit(values[place], dtype))
-    return converted
+    elif not -_largest(dtype) <= float(least) <= float(values.max()) <= _largest(dtype):
+        overflows = np.isinf(cast(values, dtype)) & np.isfinite(values)
+        blame(np.flatnonzero(overflows), lambda place: _misfit(values[place], dtype))
+    return values
+
+
+def cast(values: Array, dtype: np.dtype[Any]) -> Array:
+    with np.errstate(invalid="ignore", over="ignore"):  # Rows with such values have failed already.
+        return values.astype(dtype, copy=False)
+
+
+def _largest(dtype: np.dtype[Any]) -> float:
+    return float(np.finfo(dtype if dtype.kind == "f" else np.float16).max)  # NumPy does not know bfloat16's.
 
 
 def _check_whole(values: Array, dtype: np.dtype[Any], blame: Blame) -> None:
@@ -69,7 +79,7 @@ def _whole_decimals(array: pa.Array, dtype: np.dtype[Any], blame: Blame) -> Arra
     values = values_of(whole)
     low, high = _limits(dtype)
     blame(np.flatnonzero(~same | (values < low) | (values > high)), lambda place: _misfit(array[place], dtype))
-    return values.astype(dtype)
+    return values
 
 
 def _limits(dtype: np.dtype[Any]) -> tuple[int, int]:

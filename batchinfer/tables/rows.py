@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -57,20 +57,22 @@ class Listed(Rows):
 class Stacked(Rows):
     """A column for each value of a row. They are gathered a block at a time, so a batch is still in the cache."""
 
-    def __init__(self, columns: Sequence[Array], shape: tuple[int, ...]) -> None:
+    def __init__(self, columns: Sequence[Array], shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         self.columns = columns
         self.shape = shape
         self.count = len(columns[0])
         self.sizes = len(columns)
-        self._block_rows = max(1024, _BLOCK_BYTES // (len(columns) * columns[0].itemsize))
-        self._start = 0
-        self._block = np.empty((len(columns), 0), columns[0].dtype)
+        rows = max(1024, _BLOCK_BYTES // (len(columns) * dtype.itemsize))
+        # Columns that lie a power of two apart share cache sets, which makes the transposition three times slower.
+        self._room = np.empty((len(columns), rows + 64 // dtype.itemsize), dtype)[:, :rows]
+        self._start, self._block = 0, self._room[:, :0]
+        self._all: Array | None = None
 
     def tensor(self, rows: Selection) -> Array:
-        if not isinstance(rows, slice):  # Rising row numbers, with gaps where rows have failed.
-            first = int(rows.min())
-            picked: Array = self.tensor(slice(first, int(rows.max()) + 1)).take(rows - first, axis=0)
-            return picked
+        if not isinstance(rows, slice):  # Rows have failed, or another feed has sorted them.
+            if self._all is None:
+                self._all = self.tensor(slice(0, self.count))
+            return self._all.take(rows, axis=0)
         batch = np.empty((rows.stop - rows.start, len(self.columns)), self._block.dtype)
         done = 0
         while done < len(batch):
@@ -82,12 +84,10 @@ class Stacked(Rows):
     def _from(self, row: int) -> Array:
         """The columns side by side, from this row to the end of its block."""
         if not self._start <= row < self._start + self._block.shape[1]:
-            length = min(self._block_rows, self.count - row)
-            # Columns that lie a power of two apart share cache sets, which makes the transposition three times slower.
-            padded = np.empty((len(self.columns), self._block_rows + 64 // self._block.itemsize), self._block.dtype)
-            self._start, self._block = row, padded[:, :length]
-            for line, column in zip(self._block, self.columns, strict=True):
-                line[:] = column[row : row + length]
+            self._start, self._block = row, self._room[:, : self.count - row]
+            with np.errstate(invalid="ignore", over="ignore"):  # Rows with such values have failed already.
+                for line, column in zip(self._block, self.columns, strict=True):
+                    line[:] = column[row : row + len(line)]
         return self._block[:, row - self._start :]
 
 

@@ -56,7 +56,7 @@ def _groups(feeds: list[Rows], sizes: Array, faults: Faults) -> list[Selection]:
         good = np.ones(len(sizes), bool)
         good[list(faults)] = False
         order = order[good[order]]
-    changes = np.flatnonzero(np.any([np.diff(dims[order]) for dims in keys], axis=0)) + 1 if keys else []
+    changes = np.flatnonzero(np.any([np.diff(dims[order]) for dims in keys], axis=0)) + 1
     return [group for group in np.split(order, changes) if len(group)]
 
 

@@ -118,6 +118,6 @@ def _is_installed(file: str | None) -> bool:
         sysconfig.get_path("stdlib"),
         *site.getsitepackages(),
         site.getusersitepackages(),
-        Path(__file__).parents[1],
+        str(Path(__file__).parents[1]),
     ]
     return any(Path(file).is_relative_to(home) for home in homes)

@@ -23,7 +23,12 @@ def read_entries(path: str, option: str) -> list[tuple[int, str]]:
     entries = _from_json(text, path) if path.lower().endswith(".json") else _from_lines(text, path)
     if not entries:
         raise Refused(f"--{option} {redact(path)} is empty.")
-    return entries
+    words: dict[int, str] = {}
+    for number, word in entries:
+        if words.setdefault(number, word) != word:
+            raise Refused(f"{redact(path)} gives id {number} to both {words[number]!r} and {word!r}. Are they counts?")
+    # White space is a token only by itself.
+    return [(number, word.rstrip(" \t") or word) for number, word in entries]
 
 
 def digest_entries(entries: object) -> str:
@@ -46,7 +51,7 @@ def _from_json(text: str, path: str) -> list[tuple[int, str]]:
 
 def _from_lines(text: str, path: str) -> list[tuple[int, str]]:
     # Not `splitlines`, which also breaks at characters that vocabularies list as tokens.
-    lines = re.split("\r?\n", text.rstrip("\r\n")) if text.strip("\r\n") else []
+    lines = re.split("\r\n?|\n", text.rstrip("\r\n")) if text.strip("\r\n") else []
     filled = [line for line in lines if line]
     patterns = (r"(?P<id>[0-9]{1,18})\t(?P<word>.*)", r"(?P<word>.*)\t(?P<id>[0-9]{1,18}) *")
     found = [entries for pattern in patterns if (entries := _numbered(filled, pattern))]
@@ -63,7 +68,7 @@ def _from_lines(text: str, path: str) -> list[tuple[int, str]]:
             f"Line {odd} of {redact(path)} is {lines[odd - 1]!r}. Every line must be ID<tab>WORD, or every line "
             "WORD<tab>ID, with no header."
         )
-    spaced = _numbered(filled, r"(?P<id>[0-9]{1,18}) +(?P<word>\S.*)")
+    spaced = _numbered(filled, r"(?P<id>[0-9]{1,18})[ ,] *(?P<word>\S.*)")
     # After a space, the numbers must be all the ids, or "12 angry men" could not be a label.
     return spaced if spaced and _is_complete(spaced) else list(enumerate(lines))
 

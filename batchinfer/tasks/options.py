@@ -95,10 +95,15 @@ def _fetches(value: Any) -> dict[str, str]:
 def _settings(value: Any) -> dict[str, Any]:
     if isinstance(value, Mapping):
         return dict(value)
+    return {key: _typed(item) if isinstance(item, str) else item for key, item in _pairs(value).items()}
+
+
+def _typed(text: str) -> Any:
+    """The value in `KEY=VALUE`, read as YAML. A token such as [UNK] is not a list."""
     try:
-        return {key: yaml.safe_load(item) if isinstance(item, str) else item for key, item in _pairs(value).items()}
-    except yaml.YAMLError as error:
-        raise ValueError(f"a value is not valid YAML; put it in quotes: {error}") from error
+        return text if re.fullmatch(r"\[[A-Za-z_]+\]", text) else yaml.safe_load(text)
+    except yaml.YAMLError:
+        return text
 
 
 def validate(model: type[Options], values: Mapping[str, Any], noun: str) -> Options:

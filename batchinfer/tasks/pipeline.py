@@ -12,11 +12,11 @@ import pyarrow as pa
 from batchinfer import timing
 from batchinfer.errors import InputError, Refused
 from batchinfer.program import Array
-from batchinfer.tables.buffers import from_strings, spread
+from batchinfer.tables.buffers import spread
 from batchinfer.tables.columns import take, to_arrow
 from batchinfer.tables.layouts import restore_shape
 from batchinfer.tables.rows import Faults
-from batchinfer.tasks.steps import Batch, Columns, Step, pop_faults, quarters, require_columns
+from batchinfer.tasks.steps import Batch, Columns, Step, error_column, pop_faults, quarters, require_columns
 from batchinfer.tasks.task import ERROR_COLUMN, Task
 from batchinfer.tasks.user import UserStep
 
@@ -144,11 +144,10 @@ class Pipeline(Task):
             for result in self.schema:
                 arrays = [part.columns[result.name] for part in window.parts] or [pa.nulls(0, result.type)]
                 results.append(arrays[0] if len(arrays) == 1 else pa.concat_arrays(arrays))
-            errors = pa.nulls(window.count, pa.string())
             if window.faults:
-                failed = np.array(list(window.faults))
-                results = [spread(array, np.delete(np.arange(window.count), failed), window.count) for array in results]
-                errors = spread(from_strings(list(window.faults.values())), failed, window.count)
+                good = np.delete(np.arange(window.count), list(window.faults))
+                results = [spread(array, good, window.count) for array in results]
+            errors = error_column(window.faults, window.count)
             return pa.Table.from_arrays([*results, errors], schema=self.schema.append(pa.field(ERROR_COLUMN, "string")))
 
     def _store(self, batch: Batch) -> Columns:

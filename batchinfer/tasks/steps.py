@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from batchinfer.errors import InputError, Refused, nearest
 from batchinfer.runtime.runner import Runner
+from batchinfer.tables.buffers import from_strings, spread, values_of, whole
 from batchinfer.tables.columns import Column
 from batchinfer.tables.rows import Faults
 from batchinfer.tasks.task import ERROR_COLUMN
@@ -78,19 +79,21 @@ class Step(ABC):
 
 def with_faults(columns: Columns, faults: Faults, count: int) -> Columns:
     """A step's return value: its columns and, if rows have failed, `_error`."""
+    return {**columns, ERROR_COLUMN: error_column(faults, count)} if faults else columns
+
+
+def error_column(faults: Faults, count: int) -> pa.Array:
     if not faults:
-        return columns
-    reasons: list[str | None] = [None] * count
-    for row, reason in faults.items():
-        reasons[row] = reason
-    return {**columns, ERROR_COLUMN: reasons}
+        return pa.nulls(count, pa.string())
+    return spread(from_strings(list(faults.values())), np.array(list(faults)), count)
 
 
 def pop_faults(columns: Columns) -> Faults:
     """Take `_error` out of what a step has returned."""
     reasons = columns.pop(ERROR_COLUMN, ())
     if isinstance(reasons, pa.Array | pa.ChunkedArray):
-        reasons = reasons.to_pylist()
+        rows = np.flatnonzero(values_of(whole(reasons).is_valid())).tolist()
+        return {row: str(reason) for row in rows if (reason := reasons[row].as_py())}
     return {row: str(reason) for row, reason in enumerate(reasons) if reason}
 
 

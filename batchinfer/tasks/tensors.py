@@ -34,7 +34,7 @@ class RunModel(Step):
     def bind(self, schema: pa.Schema) -> None:
         missing = []
         for spec in self.runner.feeds:
-            if named := [name for name in (spec.name, spec.variable) if name in schema.names]:
+            if named := [name for name in (spec.name, spec.variable) if name and name in schema.names]:
                 self.feeds.setdefault(spec.name, named[:1])
             elif spec.name not in self.feeds:
                 missing.append(spec)

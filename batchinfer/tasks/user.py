@@ -1,25 +1,19 @@
 """Users' own steps: `module:function`, `file.py:function`, or any callable."""
 
 import copy
-import hashlib
-import importlib
-import linecache
-import sys
 import traceback
 from collections.abc import Callable, Mapping
-from functools import reduce
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
-import cloudpickle
 import numpy as np
 import pyarrow as pa
 
-from batchinfer.errors import InputError, Refused, nearest
+from batchinfer.errors import InputError, Refused
 from batchinfer.tables.buffers import whole
 from batchinfer.tables.columns import Column, Fetched, to_arrow
-from batchinfer.tasks.code import digest_code, own_file
+from batchinfer.tasks.code import digest_code
+from batchinfer.tasks.origins import Pickled, Reference
 from batchinfer.tasks.steps import Batch, Columns, Step
 from batchinfer.tasks.task import ERROR_COLUMN
 
@@ -28,13 +22,11 @@ _DECLARE = "declare its results, as in `{}.writes = {{'score': pyarrow.float32()
 
 class UserStep(Step):
     def __init__(self, given: str | Callable[..., Any]) -> None:
-        self._reference = _Reference(given) if isinstance(given, str) else None
-        function = self._function = self._reference.load() if self._reference else given
-        assert callable(function)
+        self._origin = Reference(given) if isinstance(given, str) else Pickled(given)
+        function = self._function = self._origin.load() if isinstance(given, str) else given
         self.name: str = getattr(function, "__name__", type(function).__name__)
         self._digest = digest_code(function)
-        file = self._reference.file if self._reference else own_file(function)
-        self.modules = [file] if file else []
+        self.modules = [self._origin.file] if self._origin.file else []
         self._reads, writes = getattr(function, "reads", None), getattr(function, "writes", None)
         self.knows_results = writes is not None
         try:
@@ -43,12 +35,10 @@ class UserStep(Step):
             raise Refused(f"{self.name}.writes must map column names to pyarrow types: {error}") from error
 
     def __getstate__(self) -> dict[str, Any]:
-        # Plain pickle cannot send a lambda, a closure or a function from a notebook.
-        return self.__dict__ | {"_function": None if self._reference else cloudpickle.dumps(self._function)}
+        return self.__dict__ | {"_function": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
-        self._function = self._reference.load() if self._reference else cloudpickle.loads(state["_function"])
+        self.__dict__.update(state, _function=state["_origin"].load())
 
     def bind(self, schema: pa.Schema) -> None:
         given = schema.names if self._reads is None else self._reads
@@ -96,7 +86,6 @@ class UserStep(Step):
 
     def _call(self, batch: Batch) -> tuple[Columns, Columns]:
         """What it returns, and what it was given."""
-        assert callable(self._function)
         given = {name: _own_copy(batch[name]) for name in self.reads}
         count = len(next(iter(batch.values())))
         try:
@@ -150,46 +139,3 @@ def _is_vague(kind: pa.DataType) -> bool:
     if pa.types.is_null(kind) or (pa.types.is_struct(kind) and not kind.num_fields):
         return True
     return any(_is_vague(kind.field(number).type) for number in range(kind.num_fields))
-
-
-class _Reference:
-    """A function by name. A lone file travels as its text, so every worker runs the code that was fingerprinted."""
-
-    def __init__(self, text: str) -> None:
-        target, _, self.function = text.rpartition(":")
-        if not target or not self.function:
-            raise Refused(f"A step is written as module:function or file.py:function, not {text!r}.")
-        path = Path(target).expanduser().absolute()
-        self.folder, self.module = path.parent, path.name.removesuffix(".py")
-        single, package = self.folder / f"{self.module}.py", self.folder / self.module.partition(".")[0]
-        if target.endswith(".py") and not single.is_file():
-            raise Refused(f"Step {text!r}: there is no file {single}.")
-        self.source = single.read_bytes() if single.is_file() else None
-        self.file = single if single.is_file() else package if package.is_dir() else None
-
-    def load(self) -> Callable[..., Any]:
-        if self.file and str(self.folder) not in sys.path:
-            sys.path.append(str(self.folder))  # For what it imports from beside it.
-        try:
-            module = importlib.import_module(self.module) if self.source is None else self._execute(self.source)
-        except Exception as error:
-            raise Refused(
-                f"Cannot import {self.module!r}, from {self.folder} or the installed packages: "
-                f"{type(error).__name__}: {error}"
-            ) from error
-        try:
-            function = reduce(getattr, self.function.split("."), module)
-        except AttributeError:
-            raise Refused(f"{self.module} has no {self.function!r}.{nearest(self.function, dir(module))}") from None
-        if not callable(function):
-            raise Refused(f"{self.module}:{self.function} is not a function.")
-        return function
-
-    def _execute(self, source: bytes) -> ModuleType:
-        """Named by content: two jobs in one process may each have a steps.py, and a file may be edited between runs."""
-        name = f"{self.module}_{hashlib.sha256(bytes(self.folder) + source).hexdigest()[:12]}"
-        module = sys.modules[name] = ModuleType(name)
-        module.__file__ = str(self.file)
-        linecache.checkcache(module.__file__)
-        exec(compile(source, module.__file__, "exec", dont_inherit=True), module.__dict__)
-        return module

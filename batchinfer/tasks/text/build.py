@@ -85,6 +85,8 @@ def _bind(model: RunModel, column: str | None) -> str | None:
 def _vocabulary(path: str, given: Mapping[str, object], length: int | None) -> tuple[Encoder, Padding | None]:
     settings = validate(_VocabularySettings, given, "setting")
     ids = {token: number for number, token in read_entries(path, "vocabulary")}
+    if sum(" " in token for token in ids) > len(ids) / 2:
+        raise Refused(f"Most entries of {redact(path)} hold a space. Put a tab between a token and its id.")
     split = settings.split or _guess_split(ids, path)
     unknown = _special(ids, "unknown", settings.unknown, _UNKNOWN_TOKENS)
     encoder = Vocabulary(ids, split, unknown, settings.lowercase, settings.max_length)
@@ -102,24 +104,19 @@ def _guess_split(ids: Mapping[str, int], path: str) -> Split:
 
 
 def _tokenizer(path: str, settings: _TokenizerSettings, length: int | None) -> tuple[Encoder, Padding | None]:
-    try:
-        from tokenizers import Tokenizer
-    except ImportError as error:
-        raise Refused("--tokenizer needs another package: pip install 'batchinfer[tokenizers]'") from error
-    from batchinfer.tasks.text.tokenizer import Subwords
-
     text = read_text(path, "tokenizer")
     try:
-        tokenizer = Tokenizer.from_str(text)
-    except Exception as error:  # The library raises nothing narrower.
+        from batchinfer.tasks.text.tokenizer import Subwords
+
+        encoder = Subwords(text, settings.max_length)
+    except ImportError as error:
+        raise Refused("--tokenizer needs tokenizers 1.0 or later: pip install 'batchinfer[tokenizers]'") from error
+    except ValueError as error:
         raise Refused(f"--tokenizer {redact(path)} is not a Hugging Face tokenizer.json: {error}") from error
-    if own := tokenizer.padding:
-        chosen = {"pad": settings.pad or own["pad_token"], "pad_side": settings.pad_side or own["direction"]}
+    if own := encoder.own_padding:
+        chosen = {"pad": settings.pad or own.pad_token, "pad_side": settings.pad_side or own.direction}
         settings = settings.model_copy(update=chosen)
-    tokenizer.no_padding()
-    if settings.max_length:
-        tokenizer.enable_truncation(**(tokenizer.truncation or {}) | {"max_length": settings.max_length, "stride": 0})
-    return Subwords(tokenizer), _padding(tokenizer.get_vocab(), settings, length)
+    return encoder, _padding(encoder.compiled.get_vocab(), settings, length)
 
 
 def _padding(ids: Mapping[str, int], settings: _Settings, length: int | None) -> Padding | None:

@@ -1,0 +1,54 @@
+import pytest
+
+from batchinfer.errors import Refused
+from batchinfer.tasks.dictionaries import read_entries
+
+
+def entries(tmp_path, data, name="words.txt"):
+    (tmp_path / name).write_bytes(data if isinstance(data, bytes) else data.encode())
+    return dict(read_entries(str(tmp_path / name), "labels"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "cat\nsea lion\n",
+        "cat\nsea lion",
+        "\ufeffcat\r\nsea lion\r\n\r\n",
+        "cat\rsea lion\r",
+        "cat \nsea lion\t\n",
+        "0 cat\n1 sea lion\n",
+        "1\tsea lion\n\n0\tcat \n",
+        "cat\t0\nsea lion\t1\n",
+    ],
+)
+def test_lines_as_people_save_them(tmp_path, text):
+    assert entries(tmp_path, text) == {0: "cat", 1: "sea lion"}
+
+
+@pytest.mark.parametrize("text", ['["cat", "dog"]', '{"dog": 1, "cat": 0}', '{"0": "cat", "1": "dog"}'])
+def test_json(tmp_path, text):
+    assert entries(tmp_path, text, "words.json") == {0: "cat", 1: "dog"}
+
+
+def test_words_that_look_like_layout_stay_words(tmp_path):
+    assert entries(tmp_path, "12 angry men\n2 fast\n") == {0: "12 angry men", 1: "2 fast"}
+    assert entries(tmp_path, "0\t \n1\t\u2028\n2\t7\n") == {0: " ", 1: "\u2028", 2: "7"}
+    assert entries(tmp_path, "a\n\n \n\u3000\n") == {0: "a", 1: "", 2: " ", 3: "\u3000"}
+    assert entries(tmp_path, "50\t0\n70\t1\n") == {0: "50", 1: "70"}
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ("\n", "is empty"),
+        ("café".encode("cp1252"), "not UTF-8"),
+        ("cat\n".encode("utf-16"), "not UTF-8"),
+        ("id\tlabel\n0\tcat\n1\tdog\n", r"Line 1 of .* is 'id\\tlabel'"),
+        ("0\t1\n1\t2\n2\t0\n", "could be the ids"),
+        ("cat\t5\ndog\t5\n", "id 5 to both"),
+    ],
+)
+def test_unclear_files_are_refused(tmp_path, data, message):
+    with pytest.raises(Refused, match=message):
+        entries(tmp_path, data)
