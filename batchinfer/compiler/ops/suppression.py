@@ -1,0 +1,117 @@
+"""Non-maximum suppression. A detection is a label, a score and a box, and those of all images are joined."""
+
+from typing import Any
+
+import numpy as np
+
+from batchinfer.compiler.builder import Builder
+from batchinfer.compiler.dims import BATCH
+from batchinfer.compiler.ops.regions import box_offsets, counts_of
+from batchinfer.compiler.registry import Family
+from batchinfer.compiler.rows import keeps_rows
+from batchinfer.compiler.value import Value
+
+op = Family()
+
+
+def _detected(
+    g: Builder, kernel: str, boxes: Value, scores: Value, offsets: Value | None, has_lod: bool, **attrs: Any
+) -> tuple[Value, Value, Value]:
+    """The detections, the place of each one's box in the input, and how many each image has."""
+    if isinstance(boxes.shape[-1], int) and boxes.shape[-1] != 4:
+        raise ValueError("its boxes are polygons, which batchinfer does not support")
+    count = g.fresh()
+    outputs = [(boxes.dtype, [count, 6]), (np.int32, [count, 1]), (np.int64, [None])]
+    # A row's result must not tell where in the batch it was.
+    alone = scores.shape[0] == BATCH
+    found, index, starts = g.kernel(kernel, boxes, scores, offsets, outputs=outputs, counts_alone=alone, **attrs)
+    if has_lod or g.per_row:
+        found, index = found.with_lod([starts]), index.with_lod([starts])
+    counts = counts_of(starts, scores if offsets is None else None)
+    if offsets is None:
+        keeps_rows([found, index, counts], rows=[boxes, scores])
+    return found, index, counts
+
+
+@op("multiclass_nms(scores=Scores, boxes=BBoxes) -> Out", version=1)
+@op("multiclass_nms2(scores=Scores, boxes=BBoxes) -> Out, Index", version=2)
+@op(
+    "multiclass_nms3(scores=Scores, boxes=BBoxes, counts=RoisNum) -> Out, Index, NmsRoisNum",
+    "multiclass_nms3(boxes, scores, counts)",
+    version=3,
+)
+def multiclass_nms(
+    g: Builder,
+    scores: Value,
+    boxes: Value,
+    counts: Value | None = None,
+    *,
+    version: int,
+    score_threshold: float,
+    nms_top_k: int,
+    keep_top_k: int,
+    nms_threshold: float = 0.3,
+    nms_eta: float = 1.0,
+    normalized: bool = True,
+    background_label: int = 0,
+) -> tuple[Value, ...]:
+    """Scores are [images, classes, boxes]; or [boxes, classes], and then each class has boxes of its own."""
+    results = _detected(
+        g,
+        "MulticlassNms",
+        boxes,
+        scores,
+        box_offsets(g, boxes, counts) if scores.rank == 2 else None,
+        has_lod=version < 3,
+        score_threshold=score_threshold,
+        class_limit=nms_top_k,
+        limit=keep_top_k,
+        background=background_label,
+        normalized=normalized,
+        threshold=nms_threshold,
+        eta=nms_eta,
+    )
+    if version > 1 or g.per_row:
+        return results
+    outputs = [(boxes.dtype, [None, None]), (np.int64, [None])]
+    found, starts = g.kernel("MarkNoDetection", results[0], *results[0].lod, outputs=outputs)
+    return (found.with_lod([starts]),)
+
+
+@op("matrix_nms(boxes=BBoxes, scores=Scores) -> Out, Index, RoisNum", "matrix_nms(boxes, scores)")
+def matrix_nms(
+    g: Builder,
+    boxes: Value,
+    scores: Value,
+    *,
+    score_threshold: float,
+    nms_top_k: int,
+    keep_top_k: int,
+    post_threshold: float = 0.0,
+    use_gaussian: bool = False,
+    gaussian_sigma: float = 2.0,
+    normalized: bool = True,
+    background_label: int = 0,
+) -> tuple[Value, Value, Value]:
+    return _detected(
+        g,
+        "MatrixNms",
+        boxes,
+        scores,
+        None,
+        has_lod=g.fluid,
+        score_threshold=score_threshold,
+        class_limit=nms_top_k,
+        limit=keep_top_k,
+        background=background_label,
+        normalized=normalized,
+        post_threshold=post_threshold,
+        gaussian=use_gaussian,
+        sigma=gaussian_sigma,
+    )
+
+
+@op("nms(boxes=Boxes, threshold=iou_threshold) -> KeepBoxesIdxs", "nms(boxes)")
+def nms(g: Builder, boxes: Value, *, threshold: float = 1.0) -> Value:
+    """The boxes come sorted, best first."""
+    return g.kernel("Nms", boxes, outputs=[(np.int64, [None])], threshold=threshold)[0]
