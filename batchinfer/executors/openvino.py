@@ -61,8 +61,10 @@ class Session:
             raise ModelError(f"OpenVINO cannot run this model; try --executor onnxruntime. {error}") from None
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
+        # NumPy has two int64 types, and OpenVINO knows only the one that this spelling gives.
+        inputs = [array.view(array.dtype.str) for array in inputs]
         try:
-            return list(self._request.infer(list(inputs), share_inputs=True).values())
+            return list(self._request.infer(inputs, share_inputs=True).values())
         except RuntimeError as error:
             if "Failed to allocate" in str(error) or "bad_alloc" in str(error):
                 raise MemoryError(str(error)) from None
