@@ -31,7 +31,7 @@ class Classify(Step):
         self.runners = [network.runner]
 
     def describe(self) -> dict[str, Any]:
-        return {"step": "image_classification", **self.network.describe(), **self.settings}
+        return {"task": "image_classification", **self.network.describe(), **self.settings}
 
     def __call__(self, batch: Batch) -> Columns:
         fetched, faults = self.network.run([image.feed for image in batch[PREPARED]])

@@ -43,7 +43,7 @@ class DetectObjects(Step):
 
     def describe(self) -> dict[str, Any]:
         settings = {"labels": digest_entries(self.labels), "threshold": self.threshold, "box_units": self.units}
-        return {"step": "object_detection", **self.network.describe(), **settings}
+        return {"task": "object_detection", **self.network.describe(), **settings}
 
     def __call__(self, batch: Batch) -> Columns:
         images = batch[PREPARED]

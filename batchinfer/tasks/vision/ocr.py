@@ -62,7 +62,7 @@ class ReadPages(Step):
 
     def describe(self) -> dict[str, Any]:
         classifier = self.classifier and self.classifier.describe()
-        return {"step": "ocr", "rec": self.reader.describe(), "cls": classifier, "min_score": self.min_score}
+        return {"task": "ocr", "rec": self.reader.describe(), "cls": classifier, "min_score": self.min_score}
 
     def __call__(self, batch: Batch) -> Columns:
         faults: Faults = {}

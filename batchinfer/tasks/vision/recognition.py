@@ -84,7 +84,7 @@ class LineReader:
         """A run of one class is one character, and blanks are dropped."""
         kept = best != 0
         kept[1:] &= best[1:] != best[:-1]
-        text = "".join([self.characters[number] for number in best[kept].tolist()])
+        text = "".join([self.characters[number] for number in best[kept].tolist()]).strip(" ")
         if self.right_to_left and _RIGHT_TO_LEFT.search(text):  # The model reads from the left whatever the script.
             text = "".join(reversed(_KEEPS_ORDER.findall(text)))
         return Reading(text, float(scores[kept].mean()) if kept.any() else 0.0)
@@ -131,7 +131,7 @@ class RecognizeText(Step):
         self.runners = [reader.network.runner]
 
     def describe(self) -> dict[str, Any]:
-        return {"step": "text_recognition", **self.reader.describe()}
+        return {"task": "text_recognition", **self.reader.describe()}
 
     def __call__(self, batch: Batch) -> Columns:
         readings, faults = self.reader.read(batch[PREPARED])

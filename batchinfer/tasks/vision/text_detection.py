@@ -93,7 +93,7 @@ class FindText(Step):
         self.runners = [network.runner]
 
     def describe(self) -> dict[str, Any]:
-        return {"step": "text_detection", **self.network.describe(), **asdict(self.outlines)}
+        return {"step": "find text", **self.network.describe(), **asdict(self.outlines)}
 
     def prepare(self, pixels: Array) -> Page:
         return Page(self.network.recipe.prepare(pixels), pixels if self.keeps_pixels else None)
@@ -114,7 +114,7 @@ class ListBoxes(Step):
     writes = pa.schema({"boxes": results.records_type(polygon=results.POLYGON, score=results.SCORE)})
 
     def describe(self) -> dict[str, Any]:
-        return {"step": "list boxes"}
+        return {"task": "text_detection"}
 
     def __call__(self, batch: Batch) -> Columns:
         ordered = []
