@@ -108,7 +108,7 @@ class Case:
         block = base.default_main_program().current_block()
         slots = {}
         for slot, _, count in (item.partition("*") for item in outputs.split()):
-            made = [block.create_var(name=base.unique_name.generate(op_type)) for _ in range(int(count or 1))]
+            made = [block.create_var(name=base.unique_name.generate(op_type), dtype="float32") for _ in range(int(count or 1))]
             slots[slot] = made if count else made[0]
         op = block.append_op(type=op_type, inputs=inputs, outputs=slots, attrs=dict(attrs))
         for name in set(op.desc.attr_names()) - set(attrs) - {"op_role"}:
