@@ -74,6 +74,8 @@ class Builder:
         """An ONNX op with one output for each item of `shapes`; an item that is None is inferred."""
         values = [None if item is None else self.tensor(item) for item in inputs]
         attrs = {name: value for name, value in attrs.items() if value is not None}
+        while values and values[-1] is None:  # An empty name at the end can crash ONNX Runtime.
+            values.pop()
         first = int(op_type == "Where")  # Its condition stays as it is.
         own = values[first].dtype if values[first] is not None and values[first].raw.dtype else None
         if own is not None and (wider := widening.wider_type(op_type, own)):
