@@ -11,11 +11,12 @@ from batchinfer.job.crew import Crew, Worker
 from batchinfer.job.pace import Pace
 from batchinfer.job.plan import Plan
 from batchinfer.job.pool import Died, Event, Pool, Raised, Ready, Returned
-from batchinfer.job.recovery import Census, Part, Recovery, Slice, Work, crashed_in
+from batchinfer.job.precision import SAMPLE_ROWS
+from batchinfer.job.recovery import Census, Comparison, Part, Recovery, Slice, Work, crashed_in
 from batchinfer.job.report import OnProgress, Stopped
 from batchinfer.job.routine import Assignment, Outcome
 from batchinfer.job.schedule import Schedule
-from batchinfer.job.spans import Span, spread, total
+from batchinfer.job.spans import Span, first_rows, spread, total
 from batchinfer.job.spec import JobSpec
 from batchinfer.job.tally import Tally
 
@@ -59,6 +60,8 @@ class Driver:
         self._hungry: dict[int, Worker] = {}
         self._shrinks = self._losses_in_a_row = 0
         self._next_census = HOPELESS_ROWS
+        if spec.precision != "fp32":
+            self._recovery.again(Comparison(first_rows(plan.record.spans, SAMPLE_ROWS)))
 
     def run(self) -> None:
         next_tick = 0.0
@@ -125,7 +128,7 @@ class Driver:
         pieces = [piece for span in work.spans for piece in self._plan.numbering.pieces(span)]
         if isinstance(work, Part):
             return Assignment(pieces, work.spans[0], crashed_in(work), work.step, self._shrinks)
-        return Assignment(pieces, None, crashed_in(work), shrinks=self._shrinks)
+        return Assignment(pieces, None, crashed_in(work), shrinks=self._shrinks, compare=isinstance(work, Comparison))
 
     def _timeout(self, work: Work) -> float:
         if self._spec.part_timeout is not None:
@@ -133,7 +136,7 @@ class Driver:
         if not self._pace.measured:
             return FIRST_TIMEOUT * 2.0**work.timeouts
         skipped = sum(span.start - self._plan.numbering.start_before(span.start) for span in work.spans)
-        expected = self._pace.seconds(total(work.spans), skipped)
+        expected = self._pace.seconds(total(work.spans) + self._pace.skipping_as_rows(skipped))
         return max(LEAST_TIMEOUT, TIMEOUT_FACTOR * expected) * 2.0**work.timeouts
 
     def _handle(self, event: Event) -> None:
@@ -166,6 +169,9 @@ class Driver:
             self._recovery.passed(work)
         elif isinstance(work, Census):
             self._judge(outcome, rows)
+        elif isinstance(work, Comparison):
+            self._tally.drift = outcome.drift
+            log.warning("In %s, %s.", self._spec.precision, outcome.drift)
         else:
             self._pace.record(rows, outcome)
             self._schedule.committed(work.spans[0])

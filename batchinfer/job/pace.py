@@ -40,9 +40,12 @@ class Pace:
         self._reading = self._reading * _MEMORY + outcome.stages.get("read", 0.0)
         self._bytes = self._bytes * _MEMORY + outcome.size
 
-    def seconds(self, rows: int, skipped: int = 0) -> float:
-        """For a worker to do these rows, after decoding others only to get past them."""
-        return (rows * self._seconds + skipped * self._reading) / self._rows if self.measured else math.inf
+    def seconds(self, rows: int) -> float:
+        return rows * self._seconds / self._rows if self.measured else math.inf
+
+    def skipping_as_rows(self, skipped: int) -> int:
+        """How many rows a worker does in the time that it takes to decode these, only to get past them."""
+        return int(skipped * self._reading / self._seconds) if self.measured else 0
 
     def next_rows(self, uncut: int, workers: int) -> int:
         """Parts shrink as the work runs out, so that the workers finish together."""

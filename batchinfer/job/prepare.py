@@ -76,15 +76,10 @@ def prepare(spec: JobSpec) -> Job:
 
 
 def _check_output(spec: JobSpec, output: storage.Location) -> None:
-    def check(path: str) -> str:
-        if output.holds(storage.locate(path)):
-            raise Refused(
-                f"The output {output} is, or holds, {storage.redact(path)}, which the job reads. "
-                "Choose another output folder."
-            )
-        return path
-
-    TaskOptions.map_paths({name: getattr(spec, name) for name in ("model", *TaskOptions.PATHS)}, check)
+    models = [spec.model] if isinstance(spec.model, str) else spec.model.values()
+    for path in (*models, *(getattr(spec, name) for name in TaskOptions.PATHS)):
+        if path is not None and output.holds(place := storage.locate(path)):
+            raise Refused(f"The output {output} is, or holds, {place}, which the job reads. Choose another folder.")
     if output.is_file():
         raise Refused(f"The output {output} is a file. Name a folder, which will hold the parts.")
 

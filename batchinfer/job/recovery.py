@@ -51,6 +51,11 @@ class Census(Work):
     """Rows from all over the input, tried to see how many fail."""
 
 
+@dataclass(eq=False)
+class Comparison(Work):
+    """The first rows, tried in the job's lower precision and in fp32."""
+
+
 @dataclass
 class _Search:
     slices: int = 0

@@ -45,6 +45,21 @@ class Estimate:
 
 
 @dataclass(frozen=True)
+class Drift:
+    rows: int
+    changed_rows: int
+    """With another text, label, integer, count of results, or a number that is no longer finite."""
+    largest_difference: float
+    """Among the floats of the other rows."""
+
+    def __str__(self) -> str:
+        return (
+            f"{self.changed_rows} of {self.rows} sample rows have another text, label or count than in fp32; "
+            f"in the others, numbers differ by up to {self.largest_difference:.2g}"
+        )
+
+
+@dataclass(frozen=True)
 class Report:
     state: Literal["done", "running", "stopped", "dry_run"]
     output: str
@@ -71,6 +86,8 @@ class Report:
     sample: list[dict[str, Any]] = field(default_factory=list)
     """A dry run's first rows, with long values cut short."""
     estimate: Estimate | None = None
+    drift: Drift | None = None
+    """Below fp32: how the results of the first rows differ from those in fp32."""
 
     @property
     def exit_code(self) -> int:

@@ -16,6 +16,8 @@ from batchinfer import storage, timing
 from batchinfer.errors import BatchinferError, Refused
 from batchinfer.job.failures import Failures
 from batchinfer.job.folder import OutputFolder, finish_part
+from batchinfer.job.precision import measure_drift
+from batchinfer.job.report import Drift
 from batchinfer.job.spans import Span
 from batchinfer.tables.kept import kept_columns, row_ids
 from batchinfer.tables.reader import Chunk, Reader
@@ -39,6 +41,8 @@ class Assignment:
     """The most rows to give the task at once."""
     shrinks: int = 0
     """How often the job has halved its batches."""
+    compare: bool = False
+    """Only measure the drift from fp32."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,7 @@ class Outcome:
     size: int = 0
     """Of the part's file."""
     stages: dict[str, float] = field(default_factory=dict)
+    drift: Drift | None = None
 
 
 @dataclass
@@ -65,8 +70,7 @@ class Transform:
 
     def __call__(self, chunk: Chunk, crashed: dict[int, str], step: int) -> pa.Table:
         rows = len(chunk.table)
-        present = set(chunk.table.schema.names)
-        fed = chunk.table.select([name for name in self.task.columns if name in present])
+        fed = self._fed(chunk)
         cuts = sorted({*range(0, rows, step), rows, *crashed, *(row + 1 for row in crashed)})
         results = [
             self._failed(crashed[start]) if start in crashed else self.task.run(fed.slice(start, stop - start))
@@ -77,6 +81,13 @@ class Transform:
             arrays = [array for table in results for array in table[result.name].chunks]
             columns.append(pa.chunked_array(arrays, result.type))
         return pa.Table.from_arrays(columns, self.schema.names)
+
+    def drift(self, pieces: list[Piece]) -> Drift:
+        return measure_drift(self.task, [self._fed(chunk) for chunk in Reader(self.task.columns).chunks(pieces)])
+
+    def _fed(self, chunk: Chunk) -> pa.Table:
+        present = set(chunk.table.schema.names)
+        return chunk.table.select([name for name in self.task.columns if name in present])
 
     def _failed(self, reason: str) -> pa.Table:
         return pa.table(
@@ -113,6 +124,8 @@ class PartRoutine:
                 runner.shrink()
         encoder = None if assignment.part is None else PartEncoder(self.transform.schema)
         with storage.remembered(file.location for file in self.witnesses):
+            if assignment.compare:
+                return Outcome(drift=self.transform.drift(assignment.pieces))
             failures = self._process(assignment, encoder)
         size = 0
         if assignment.part is not None and encoder is not None:

@@ -98,6 +98,7 @@ class _Run:
             workers=tally.most_workers,
             retries=tally.retries,
             stages=dict(tally.stages),
+            drift=tally.drift,
         )
 
     def _finish(self) -> Report:

@@ -4,6 +4,7 @@ Each worker goes through a lane of consecutive rows, so that its open reader ser
 A worker that runs out takes the far half of the longest lane.
 """
 
+import heapq
 from collections import deque
 from dataclasses import dataclass, field
 
@@ -12,6 +13,7 @@ from batchinfer.job.spans import Numbering, Span, total
 
 _AHEAD_SECONDS = 1.0
 _AHEAD_PARTS = 256
+_VICTIMS = 8
 
 
 @dataclass(eq=False)
@@ -91,30 +93,31 @@ class Schedule:
         self._has_news = True
 
     def _steal(self) -> _Lane | None:
-        victim = max(self._lanes.values(), key=lambda lane: lane.rows, default=None)
-        if victim is None or not victim.rows:
+        longest = heapq.nlargest(_VICTIMS, (lane for lane in self._lanes.values() if lane.rows), lambda lane: lane.rows)
+        offers = [(lane, start) for lane in longest if (start := self._split(lane)) is not None]
+        if not offers:
             return None
-        stop = victim.uncut.stop
-        start = self._far_half(victim)
-        skipped = start - self._numbering.start_before(start)
-        if self._pace.measured and self._pace.seconds(0, skipped) > self._pace.seconds(victim.rows):
-            return None  # Its owner will be done before another reader could get there.
-        lane = _Lane(Span(max(start, victim.uncut.start), stop))
+        victim, start = max(offers, key=lambda offer: offer[0].uncut.stop - offer[1])
+        lane = _Lane(Span(max(start, victim.uncut.start), victim.uncut.stop))
         while victim.parts and victim.parts[-1].start >= start:
             lane.parts.appendleft(victim.parts.pop())
         victim.uncut = Span(min(start, victim.uncut.start), start)
         return lane
 
-    def _far_half(self, lane: _Lane) -> int:
-        """Where it starts: never inside a part, and at a row group if one is near."""
+    def _split(self, lane: _Lane) -> int | None:
+        """Where another worker should take over for both to end together; None if it could not get there in time.
+
+        That is never inside a part, and it is at a row group if one is near.
+        """
         start, stop = lane.uncut
-        middle = stop - (lane.rows + 1) // 2
+        middle, near = stop - (lane.rows + 1) // 2, lane.rows // 8
+        for group in map(self._numbering.start_before, (middle, middle + near)):
+            if group >= max(start, middle - near) and stop - group >= self._pace.least_rows:
+                return group
+        handicap = self._pace.skipping_as_rows(middle - self._numbering.start_before(middle))
+        if handicap >= lane.rows:
+            return None
+        middle = stop - (lane.rows - handicap + 1) // 2
         if middle < start:
             return next(part.start for part in reversed(lane.parts) if part.start <= middle)
-        if stop - middle < self._pace.least_rows:
-            return max(start, stop - self._pace.least_rows)
-        near = lane.rows // 8
-        for group in map(self._numbering.start_before, (middle, middle + near)):
-            if group >= max(start, middle - near):
-                return group
-        return middle
+        return max(start, min(middle, stop - self._pace.least_rows))

@@ -4,7 +4,7 @@ import time
 from collections import defaultdict
 
 from batchinfer.job.failures import Failures
-from batchinfer.job.report import Progress
+from batchinfer.job.report import Drift, Progress
 from batchinfer.job.routine import Outcome
 
 
@@ -13,6 +13,7 @@ class Tally:
         self.rows, self.rows_done, self.failed_rows = rows, rows_done, failed_rows
         self.rows_processed = self.retries = self.most_workers = 0
         self.stages: defaultdict[str, float] = defaultdict(float)
+        self.drift: Drift | None = None
         self._began = self._latest = 0.0
 
     def begin(self) -> None:

@@ -15,7 +15,7 @@ class IpcSource(Source):
 
     def examine(self) -> None:
         with self.open() as file:
-            seekable = file.read_at(len(FILE_MAGIC), 0) == FILE_MAGIC
+            seekable = _has_footer(file)
             self.schema = (pa.ipc.open_file if seekable else pa.ipc.open_stream)(file).schema
         # The footer has no row counts, so one column is read: a narrow one if there is one.
         counted = sorted(self.schema, key=lambda field: not pa.types.is_primitive(field.type))[:1]
@@ -36,9 +36,14 @@ class IpcSource(Source):
         options = pa.ipc.IpcReadOptions(included_fields=fields, use_threads=False)
         # Mapped, so that a file of one giant batch is not copied into every worker.
         with self.open() as opened, pa.memory_map(self.location.path) if self.location.is_local else opened as file:
-            if file.read_at(len(FILE_MAGIC), 0) == FILE_MAGIC:
+            if _has_footer(file):
                 reader = pa.ipc.open_file(file, options=options)
                 yield from map(reader.get_batch, range(first, reader.num_record_batches))
             else:
-                file.seek(0)
                 yield from pa.ipc.open_stream(file, options=options)
+
+
+def _has_footer(file: pa.NativeFile) -> bool:
+    head = file.read(len(FILE_MAGIC))
+    file.seek(0)
+    return bool(head == FILE_MAGIC)

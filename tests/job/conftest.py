@@ -1,0 +1,14 @@
+import pytest
+
+from tests import tiny
+from tests.job.jobs import Bench
+
+
+@pytest.fixture(scope="session")
+def mlp(tmp_path_factory) -> tiny.Tiny:
+    return tiny.mlp(tmp_path_factory.mktemp("mlp"))
+
+
+@pytest.fixture
+def bench(mlp, tmp_path) -> Bench:
+    return Bench(mlp, tmp_path)

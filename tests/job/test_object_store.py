@@ -1,0 +1,150 @@
+"""Input, output and model on a real S3 server."""
+
+import json
+import socket
+import subprocess
+import sys
+import threading
+import time
+import uuid
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import requests
+
+import batchinfer
+from batchinfer import Refused
+from batchinfer.job import lease
+from batchinfer.job.folder import OutputFolder
+from batchinfer.job.report import Stopped
+from batchinfer.storage import locate
+from tests.cluster.waiting import until
+from tests.job.jobs import features, rows
+
+SECRET = "hunter2/+secret"
+
+
+@pytest.fixture(scope="module")
+def server():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as process:
+
+        def listens():
+            with socket.socket() as probe:
+                return probe.connect_ex(("127.0.0.1", port)) == 0
+
+        try:
+            until(listens, "the S3 server")
+            yield f"127.0.0.1:{port}"
+        finally:
+            process.kill()
+
+
+@pytest.fixture
+def uri(server):
+    """Gives the URI of a key in a new bucket."""
+    bucket = uuid.uuid4().hex
+    requests.put(f"http://{server}/{bucket}", timeout=60).raise_for_status()
+    return lambda key: f"s3://me:{SECRET}@{bucket}/{key}?region=us-east-1&scheme=http&endpoint_override={server}"
+
+
+def upload(uri, key, table):
+    file = pa.BufferOutputStream()
+    pq.write_table(table, file)
+    locate(uri(key)).write_bytes(file.getvalue())
+
+
+def download(uri) -> pa.Table:
+    parts = [entry.location for entry in locate(uri("out")).entries() if entry.location.name.startswith("part-")]
+    return pa.concat_tables(pq.ParquetFile(part.open()).read() for part in parts)
+
+
+def lease_of_another_host(uri, beat):
+    holder = {"run": "theirs", "host": "elsewhere", "pid": 1, "started": 0, "beat": beat}
+    OutputFolder(locate(uri("out"))).lease.write_bytes(json.dumps(holder).encode())
+
+
+def test_a_job_on_ray_resumes_and_never_shows_its_credentials(bench, uri):
+    for file in bench.model.path.iterdir():
+        locate(uri(f"model/{file.name}")).write_bytes(file.read_bytes())
+    upload(uri, "in/day=1/a b.parquet", rows(0, 100, null_at=[9]))
+    upload(uri, "in/day=2/c.parquet", rows(100, 200))
+    places = {"model": uri("model"), "input": uri("in/*/*.parquet"), "output": uri("out")}
+    bench.output = uri("out")
+    bench.run_until(50, part_rows=25, row_ids=True, **places)
+
+    words = [word for name, place in places.items() for word in (f"--{name}", place)]
+    command = [sys.executable, "-m", "batchinfer", "run", *words, "--feed=x=a,b,c,d", "--row-ids", "--json"]
+    done = subprocess.run([*command, "--workers=1"], capture_output=True, text=True)
+    assert done.returncode == 3 and json.loads(done.stdout)["rows_processed"] == 150
+    result = download(uri)
+    bench.check(range(200), failed=[9], table=result)
+    assert result["day"].to_pylist() == [1] * 100 + [2] * 100
+    status = batchinfer.status(uri("out"))
+    assert (status.state, status.failed_rows) == ("done", 1)
+    stored = [entry.location.read_bytes() for entry in locate(uri("out")).entries(True) if entry.size]
+    assert "hunter2" not in str([stored, result.to_pydict(), done.stdout, done.stderr, status])
+
+
+def test_paths_in_a_folder_of_images_open_with_the_credentials_of_the_input(bench, uri):
+    for number in range(3):
+        locate(uri(f"in/{number}.png")).write_bytes(str(number).encode())
+    client = locate(uri("in")).filesystem
+
+    def read(batch):
+        places = [locate(path) for path in batch["path"].to_pylist()]
+        assert all(place.filesystem.equals(client) for place in places)
+        ids = [int(place.read_bytes()) for place in places]
+        return {"id": ids, "x": features(ids)}
+
+    with pytest.MonkeyPatch.context() as patch:
+        # Were the input's client not used, this one would be, and never one for AWS itself.
+        patch.setenv("AWS_ENDPOINT_URL", f"http://{uri('').rpartition('=')[2]}")
+        bench.run(input=uri("in"), feed={}, preprocess=read)
+    bench.check(range(3))
+
+
+@pytest.mark.parametrize("option", ["input", "output"])
+def test_a_missing_bucket_is_refused_without_the_password(bench, uri, option):
+    bench.write("t.parquet", rows(0, 5))
+    with pytest.raises(Refused, match="no-") as refusal:
+        bench.run(**{option: uri("folder").replace("@", "@no-")})
+    assert "hunter2" not in str(refusal.value)
+
+
+def test_a_live_driver_on_another_host_keeps_others_out_and_a_dead_one_does_not(bench, uri, monkeypatch):
+    bench.write("t.parquet", rows(0, 5))
+    ended = threading.Event()
+
+    def beat():
+        while not ended.wait(0.2):
+            lease_of_another_host(uri, int(time.time()))
+
+    lease_of_another_host(uri, int(time.time()))
+    heart = threading.Thread(target=beat)
+    heart.start()
+    try:
+        with pytest.raises(Refused, match="process 1 on elsewhere"):
+            bench.run(output=uri("out"))
+    finally:
+        ended.set()
+        heart.join()
+    monkeypatch.setattr(lease, "SILENT_BEATS", 1)
+    bench.run(output=uri("out"))
+    bench.check(range(5), table=download(uri))
+
+
+def test_a_driver_that_is_taken_for_dead_stops(bench, uri, monkeypatch):
+    bench.write("t.parquet", rows(0, 1000))
+    monkeypatch.setattr("batchinfer.job.driver.TICK_SECONDS", 0)
+
+    def usurp(progress):
+        if progress.rows_done:
+            lease_of_another_host(uri, 0)
+
+    with pytest.raises(Stopped, match="taken over"):
+        bench.run(output=uri("out"), on_progress=usurp, part_rows=10)
+    assert OutputFolder(locate(uri("out"))).holder().run == "theirs"

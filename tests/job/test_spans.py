@@ -1,0 +1,23 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from batchinfer.job.spans import Span, first_rows, merged, overlaps, spread, within, without
+
+spans = st.builds(lambda start, rows: Span(start, start + rows), st.integers(0, 60), st.integers(1, 15))
+lists = st.lists(spans, max_size=6)
+
+
+def numbers(many) -> list[int]:
+    return [number for span in many for number in range(*span)]
+
+
+@given(lists, lists, spans, st.integers(0, 50))
+def test_spans_behave_as_sets_of_rows(these, those, span, count):
+    rows = sorted(set(numbers(these)))
+    assert numbers(merged(these)) == rows
+    assert numbers(without(these, those)) == sorted(set(rows) - set(numbers(those)))
+    assert numbers(first_rows(merged(these), count)) == rows[:count]
+    assert overlaps(span, merged(these)) == bool(set(range(*span)) & set(rows))
+    assert within(span, merged(these)) == (set(range(*span)) <= set(rows))
+    assert numbers(span.split(count + 1)) == list(range(*span))
+    assert set(numbers(spread(merged(these), 4, 2))) <= set(rows)
