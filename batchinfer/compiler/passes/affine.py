@@ -44,7 +44,7 @@ def _fold_scale_past_shift(g: Builder, conv: ir.Node, node: ir.Node, scaled: ir.
     if affine and parameters and (np.abs(affine[1]) > 1e-6).all():
         (weight, bias), (x, scale, _) = parameters, affine
         offset = (shift / scale).reshape(1, -1, *[1] * (weight.ndim - 2))
-        _set_parameters(g, conv, weight * _by_group(scale, weight), bias)
+        _set_parameters(g, conv, weight * _by_group(scale, weight), np.broadcast_to(bias, len(weight)))
         replace(node, (Value(g, x) + (offset.flat[0] if np.ptp(offset) == 0 else offset)).raw)
 
 
