@@ -96,8 +96,7 @@ def _move_weights_out(graph: ir.Graph, location: str) -> list[bytes | memoryview
         padding = -offset % _ALIGNMENT
         pieces += [bytes(padding), tensor.numpy().ravel().view(np.uint8).data]
         offset += padding
-        value.const_value = ir.ExternalTensor(
-            location, offset, tensor.nbytes, tensor.dtype, shape=tensor.shape, name=name
-        )
+        shape = ir.Shape(tensor.shape.numpy())
+        value.const_value = ir.ExternalTensor(location, offset, tensor.nbytes, tensor.dtype, shape=shape, name=name)
         offset += tensor.nbytes
     return pieces

@@ -3,9 +3,9 @@
 from batchinfer.errors import ModelError
 
 MAX_PROGRAM_BYTES = 512 * 2**20
-MAX_CONF_BYTES = 16 * 2**20
+MAX_CONF_BYTES = 4 * 2**20
 MAX_NESTING = 32
-"""Of loops and branches, and of lists in PIR types and attributes."""
+"""Of loops and branches, and of lists in PIR attributes."""
 MAX_RANK = 16
 MAX_LOD_LEVELS = 16
 

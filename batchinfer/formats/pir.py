@@ -63,7 +63,7 @@ def has_record(var: Var) -> bool:
 class _Reader:
     def __init__(self) -> None:
         self.top = Block()
-        self.feeds: list[Port] = []
+        self.feeds: dict[str, Port] = {}
         self.fetches: dict[int, Port] = {}
         self.visible: dict[int, str] = {}
         self.ids: set[int] = set()
@@ -75,7 +75,7 @@ class _Reader:
         self._fill(self.top, record, depth=0)
         fetches = [self.fetches[col] for col in sorted(self.fetches)]
         header = document["base_code"]
-        return Program("pir", self.top, self.feeds, fetches, header["version"], record=header)
+        return Program("pir", self.top, list(self.feeds.values()), fetches, header["version"], record=header)
 
     def _fill(self, block: Block, record: Any, depth: int) -> Block:
         check_nesting(depth)
@@ -112,13 +112,13 @@ class _Reader:
         (result,) = record["O"]
         if _attributes(record.get("OA")).get("persistable") == [True]:
             self._weight(record, result, name)
-        elif same := [port for port in self.feeds if port.name == name]:
-            self._bind(result["%"], same[0].var)
+        elif name in self.feeds:
+            self._bind(result["%"], self.feeds[name].var)
         else:
             var = self.top.vars[self._declare(self.top, result["%"], result["TT"], _text(name))]
             if var.kind is not VarKind.TENSOR:
                 raise Malformed(f"its feed {name!r} is not declared as a tensor")
-            self.feeds.append(Port(name, var.name))
+            self.feeds[name] = Port(name, var.name)
 
     def _fetch(self, op: Op, results: Any) -> None:
         (name,), col = op.inputs["0"], op.attrs["col"]
@@ -160,8 +160,10 @@ class _Reader:
 
 def _var(name: str, declared: Any) -> Var:
     tag = declared["#"]
+    if tag == "0.t_vec":
+        return Var(name, shape=(len(declared.get("D") or []),), kind=VarKind.LIST, record=declared)
     if tag not in _TENSOR_KINDS:
-        return Var(name, kind=VarKind.LIST if tag == "0.t_vec" else VarKind.OTHER, record=declared)
+        return Var(name, kind=VarKind.OTHER, record=declared)
     element, dims = declared["D"][:2]
     dtype = find_dtype(_ELEMENT_TYPES.get(element["#"].removeprefix("0.t_"), ""))
     return Var(name, dtype, checked_shape(dims, repr(name)), kind=_TENSOR_KINDS[tag], record=declared)

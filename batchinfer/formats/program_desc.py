@@ -47,6 +47,9 @@ def parse_program_desc(data: bytes) -> Program:
         block.vars.setdefault(var.name, var)  # Wherever a weight is declared, it lives in the root scope.
     feeds = _ports([(op, op.writes()) for op in block.ops if op.type == "feed"], "feed")
     fetches = _ports([(op, op.reads()) for op in block.ops if op.type == "fetch"], "fetch")
+    for op in (op for op in block.ops if op.type in ("feed", "fetch")):
+        for holder in op.reads() if op.type == "feed" else op.writes():
+            block.vars.pop(holder, None)  # Lite knows these by name, and may declare them as tensors.
     block.ops = [op for op in block.ops if op.type not in ("feed", "fetch")]
     for port in feeds:
         if port.var not in block.vars or block.vars[port.var].kind is not VarKind.TENSOR:

@@ -37,13 +37,7 @@ def _read(file: Location, params: Location | None) -> SavedModel:
     if weights and weights.is_dir():
         scope, files = read_separate(weights, program)
     elif weights:
-        scope, lite = read_combined(
-            weights,
-            program,
-            lambda: [_read_program(f)[0] for f in other_functions(file)],
-            holds_all_functions(weights, file),
-        )
-        files = [weights]
+        scope, files, lite = _read_combined(weights, file, program)
         layout = "lite" if lite else "combined" if layout == "fluid" else layout
 
     folders = [file.parent] if not params else [params if params.is_dir() else params.parent, file.parent]
@@ -59,6 +53,18 @@ def _read(file: Location, params: Location | None) -> SavedModel:
         files=[str(location) for location in [file, *files]],
         digest=_digest(data, program, scope),
     )
+
+
+def _read_combined(weights: Location, file: Location, program: Program) -> tuple[Scope, list[Location], bool]:
+    """Also gives the files that this took, which include the other functions' programs if they share the weights."""
+    siblings: list[Location] = []
+
+    def functions() -> list[Program]:
+        siblings[:] = other_functions(file)
+        return [_read_program(sibling)[0] for sibling in siblings]
+
+    scope, lite = read_combined(weights, program, functions, holds_all_functions(weights, file))
+    return scope, [weights, *siblings], lite
 
 
 def _read_program(file: Location) -> tuple[Program, bytes]:

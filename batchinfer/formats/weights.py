@@ -51,11 +51,9 @@ def read_separate(folder: Location, program: Program) -> tuple[Scope, list[Locat
     with ThreadPoolExecutor(1 if folder.is_local else _PARALLEL_DOWNLOADS) as pool:
         values = list(pool.map(_read_single, [file_of(folder, var.name) for var in variables], variables))
     scope = {var.name: value for var, value in zip(variables, values, strict=True) if value is not None}
-    needed = needed_vars(program)
-    if missing := [var.name for var in needed if var.name not in scope]:
+    if missing := [var.name for var in needed_vars(program) if var.name not in scope]:
         raise ModelError(f"{folder} has no file for the parameter {some(missing)}. Copy the whole model folder.")
-    for var in needed:
-        _check(folder / var.name, var, scope[var.name])
+    _check(program, scope, lambda name: folder / name)
     return scope, [folder / name for name in scope]
 
 
@@ -85,8 +83,7 @@ def read_combined(
             f"{variables[-1].name!r}. The file is cut short, or belongs to another model."
         )
     named = {var.name: value for var, value in zip(variables, values, strict=True)}
-    for var in needed_vars(program):
-        _check(file, var, named[var.name])
+    _check(program, named, lambda _: file)
     return {var.name: named[var.name] for var in own}, reader.lite
 
 
@@ -126,17 +123,27 @@ def _read(reader: RecordReader, file: Location, var: Var) -> Array | SelectedRow
         raise error.of(f"the parameter {var.name!r} from {file}") from None
 
 
-def _check(file: Location, var: Var, value: Array | SelectedRows) -> None:
-    array = value.values if isinstance(value, SelectedRows) else value
+def _check(program: Program, scope: Scope, file_for: Callable[[str], Location]) -> None:
+    # Paddle's quantisers store integer weights, and scales of any shape, under the declarations that they found.
+    quantisers = [op for op in program.block.walk() if "quantize" in op.type]
+    quantised = {name for op in quantisers for slot in ("X", "0") for name in op.inputs.get(slot, [])}
+    scales = {name for op in quantisers for name in op.reads()} - quantised
+    for var in needed_vars(program):
+        value = scope[var.name]
+        array = value.values if isinstance(value, SelectedRows) else value
+        same_type = array.dtype == var.dtype or (var.name in quantised and array.dtype.kind == "i")
+        if var.name not in scales and not (same_type and _has_shape(var, array.shape)):
+            raise ModelError(
+                f"{file_for(var.name)} holds {array.dtype}{list(array.shape)} for the parameter {var.name!r}, which "
+                f"the program declares as {var.dtype}{list(var.shape or ())}. These weights belong to another model, "
+                "or were compressed for Paddle Lite."
+            )
+
+
+def _has_shape(var: Var, shape: tuple[int, ...]) -> bool:
     declared = var.shape or ()
-    if isinstance(value, SelectedRows):
+    if var.kind is VarKind.SELECTED_ROWS:
         declared = (-1, *declared[1:])
-    # Paddle 2.5 turned shape [1] into [] in places.
-    same_shape = (
-        len(declared) == array.ndim and all(want in (-1, got) for want, got in zip(declared, array.shape, strict=True))
-    ) or {declared, array.shape} == {(), (1,)}
-    if not same_shape or array.dtype != var.dtype:
-        raise ModelError(
-            f"{file} holds {array.dtype}{list(array.shape)} for the parameter {var.name!r}, which the program declares "
-            f"as {var.dtype}{list(var.shape or ())}. These weights belong to another model."
-        )
+    if len(declared) != len(shape):
+        return {declared, shape} == {(), (1,)}  # Paddle 2.5 turned one into the other in places.
+    return all(want in (-1, size) for want, size in zip(declared, shape, strict=True))

@@ -49,7 +49,7 @@ def idle_feeds(saved: Program, pruned: Program) -> set[str]:
     """The names of the saved feeds that the pruned program does not depend on, which callers may go on passing."""
     if _cuts(saved, pruned.feeds):  # Then a value for an old feed shows that the caller expects it to count.
         return set()
-    return {name for port in saved.feeds if port not in pruned.feeds for name in (port.name, port.key)}
+    return {name for port in set(saved.feeds) - set(pruned.feeds) for name in (port.name, port.key)}
 
 
 def forward_pass(program: Program) -> Program:
