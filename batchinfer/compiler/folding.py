@@ -103,7 +103,7 @@ def evaluate(op_type: str, inputs: Sequence[Array | None], attrs: dict[str, Any]
 
 
 def evaluate_sizes(op_type: str, inputs: Sequence[Array], attrs: dict[str, Any]) -> Array | None:
-    """Like `evaluate`, on object arrays of `Dim`. In the result, None is a size that has no name yet."""
+    """Like `evaluate`, on object arrays of `Dim`. None is a number of which nothing is known."""
     result: Any = None
     if op_type == "Concat":
         result = np.concatenate(inputs, attrs["axis"])
@@ -111,6 +111,8 @@ def evaluate_sizes(op_type: str, inputs: Sequence[Array], attrs: dict[str, Any])
         result = _MOVES[op_type](inputs[0], *(operand.astype(np.int64) for operand in inputs[1:]), **attrs)
     elif op_type == "Cast" and attrs["to"] in (ir.DataType.INT32, ir.DataType.INT64):
         result = inputs[0]
+    elif any(item is None for operand in inputs for item in operand.flat):
+        return None
     elif op_type == "Mul":
         result = np.frompyfunc(lambda x, y: dims.product([x, y]), 2, 1)(*inputs)
     elif op_type == "Div":

@@ -20,4 +20,17 @@ def gather(table: Array, indices: Array, *, axis: int = 0) -> Array:
     return np.asarray(np.take(table, indices, axis))
 
 
-KERNELS = {"CheckIndex": check_index, "Gather": gather, "Identity": lambda value: value}
+def sparse_rows(ids: Array, held: Array, order: Array, values: Array, *, padding: int, strict: bool) -> Array:
+    """`held` are a sparse table's ids, sorted, and `order` their rows in `values`. Other ids give zeros."""
+    wanted = (ids != padding) | (padding == -1)
+    places = np.searchsorted(held, ids)
+    found = wanted & (places < np.searchsorted(held, ids, "right"))
+    lacking = wanted & ~found & (bool(strict) | (ids < 0))
+    if lacking.any():
+        raise InputError(f"embedding id {ids[lacking][0]} is not in the table")
+    rows = np.zeros(ids.shape + values.shape[1:], values.dtype)
+    rows[found] = values[order[places[found]]]
+    return rows
+
+
+KERNELS = {"SparseRows": sparse_rows, "CheckIndex": check_index, "Gather": gather, "Identity": lambda value: value}
