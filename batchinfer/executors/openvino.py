@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from batchinfer.errors import InputError, ModelError
+from batchinfer.errors import InputError, ModelError, Refused
 from batchinfer.executors.graph import Array, Graph
 from batchinfer.executors.settings import Settings
 
@@ -34,6 +34,8 @@ def supports(precision: str) -> bool:
 
 class Session:
     def __init__(self, graph: Graph, settings: Settings, threads: int) -> None:
+        if not supports(settings.precision):
+            raise Refused(f"This CPU has no {settings.precision} arithmetic, so nothing would be gained. Use fp32.")
         self._graph = graph
         self._config = {
             # The default is bf16 on CPUs that have it.
@@ -62,7 +64,8 @@ class Session:
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         # NumPy has two int64 types, and OpenVINO knows only the one that this spelling gives.
-        inputs = [array.view(array.dtype.str) for array in inputs]
+        # It copies read-only inputs, except scalars, which it refuses.
+        inputs = [(array if array.ndim else array.copy()).view(array.dtype.str) for array in inputs]
         try:
             return list(self._request.infer(inputs, share_inputs=True).values())
         except RuntimeError as error:

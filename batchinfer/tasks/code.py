@@ -1,31 +1,27 @@
 """A digest of a user's callable: the same from one run to the next, and another once its behaviour may have changed."""
 
-import ast
+import copyreg
 import hashlib
 import inspect
 import site
 import sys
 import sysconfig
-import textwrap
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-_DEEPEST = 50
+_DEEPEST = 100
+_UNSET = CellType()
 
 
 def digest_code(function: object) -> str:
     """Covers the user's own code that it reaches, and the values that it holds. Installed code counts by name."""
-    digest = hashlib.sha256()
-    for piece in _pieces(function, ()):
-        data = piece.encode(errors="backslashreplace") if isinstance(piece, str) else piece
-        digest.update(b"%d:" % len(data) + data)
-    return digest.hexdigest()
+    return _digest(function, {}, 0)
 
 
 def own_file(value: object) -> Path | None:
@@ -38,23 +34,24 @@ def own_file(value: object) -> Path | None:
     return Path(file).parent if hasattr(module, "__path__") else Path(file)
 
 
-def _pieces(value: Any, path: tuple[int, ...]) -> Iterator[str | bytes]:
-    """`path` has the objects that hold this one, which it may hold in turn."""
+def _digest(value: Any, seen: dict[int, tuple[object, str]], depth: int) -> str:
+    """`seen` keeps each object alive, so that no other takes its id."""
     if value is None or isinstance(value, str | bytes | int | float | complex):
-        yield repr(value)
-    elif id(value) not in path and len(path) < _DEEPEST:
-        yield type(value).__qualname__
-        for part in _parts(value):
-            yield from _pieces(part, (*path, id(value)))
+        return repr(value)
+    if id(value) not in seen:
+        seen[id(value)] = value, "..."  # For the parts that hold it in turn.
+        parts = [_digest(part, seen, depth + 1) for part in _parts(value)] if depth < _DEEPEST else []
+        if isinstance(value, set | frozenset):  # Their order changes with each process's hash seed.
+            parts.sort()
+        seen[id(value)] = value, hashlib.sha256(ascii([type(value).__qualname__, parts]).encode()).hexdigest()
+    return seen[id(value)][1]
 
 
 def _parts(value: Any) -> list[Any]:
-    if isinstance(value, list | tuple):
-        return [len(value), *value]
+    if isinstance(value, list | tuple | set | frozenset):
+        return list(value)
     if isinstance(value, dict):
         return list(value.items())
-    if isinstance(value, set | frozenset):  # Their order changes with each process's hash seed.
-        return sorted(map(digest_code, value))
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
         return [str(value.dtype), value.shape, hashlib.sha256(value.tobytes()).hexdigest()]
     if isinstance(value, pa.DataType | pa.Schema):
@@ -62,9 +59,9 @@ def _parts(value: Any) -> list[Any]:
     if isinstance(value, MethodType):
         return [value.__func__, value.__self__]
     if isinstance(value, FunctionType):
-        return [value.__module__, value.__qualname__] if _is_installed(value.__code__.co_filename) else _function(value)
+        return _function(value)
     if isinstance(value, CodeType):
-        return [value.co_code, value.co_names, value.co_consts]
+        return [value.co_code, value.co_names, value.co_varnames, value.co_consts]
     if isinstance(value, ModuleType):
         return [value.__name__] if _is_installed(getattr(value, "__file__", None)) else _members(value)
     if isinstance(value, type):
@@ -75,27 +72,20 @@ def _parts(value: Any) -> list[Any]:
     if hasattr(value, "__wrapped__"):
         return [value.__wrapped__]
     try:
-        state = value.__reduce_ex__(4)
-    except TypeError:  # A lock, a connection or the like.
+        reducer = copyreg.dispatch_table.get(type(value))
+        state = reducer(value) if reducer else value.__reduce_ex__(4)
+    except Exception:  # A lock, a connection or the like: each has its own way to refuse.
         return []
     return [state] if isinstance(state, str) else [list(part) if isinstance(part, Iterator) else part for part in state]
 
 
 def _function(function: FunctionType) -> list[Any]:
-    code: str | CodeType
-    try:  # Unlike bytecode, the source is the same under every Python; comments and layout do not count.
-        code = ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(function))))
-    except (OSError, SyntaxError):
-        code = function.__code__
-    names = sorted(set(_names(function.__code__)))
-    return [
-        function.__code__ if function.__name__ == "<lambda>" else code,  # A lambda's source is its whole line.
-        function.__defaults__,
-        function.__kwdefaults__,
-        function.__dict__,
-        [cell.cell_contents for cell in function.__closure__ or ()],
-        {name: function.__globals__[name] for name in names if name in function.__globals__ and name != "__file__"},
-    ]
+    code, known = function.__code__, function.__globals__
+    held = [cell.cell_contents for cell in function.__closure__ or () if cell != _UNSET]
+    if _is_installed(code.co_filename):  # A library's decorator or factory may hold the user's code and values.
+        return [known.get("__name__"), code.co_qualname, held]
+    used = {name: known[name] for name in sorted(set(_names(code))) if name in known and not name.startswith("__")}
+    return [code, function.__defaults__, function.__kwdefaults__, function.__dict__, held, used]
 
 
 def _names(code: CodeType) -> Iterator[str]:

@@ -2,7 +2,6 @@
 
 import hashlib
 import importlib
-import linecache
 import pickle
 import sys
 from collections.abc import Callable
@@ -72,6 +71,5 @@ class Reference:
         name = f"{self.module}_{hashlib.sha256(bytes(self.folder) + source).hexdigest()[:12]}"
         module = sys.modules[name] = ModuleType(name)
         module.__file__ = str(self.file)
-        linecache.checkcache(module.__file__)  # Or the digest would be of the text before an edit.
         exec(compile(source, module.__file__, "exec", dont_inherit=True), module.__dict__)
         return module

@@ -2,6 +2,7 @@ import functools
 import json
 import os
 import pickle
+import re
 import subprocess
 import sys
 import threading
@@ -167,6 +168,8 @@ class Scale:
         lambda value: Scale(np.full(5000, value)),
         lambda value: Scale({"nested": [{value}]}).__call__,
         lambda value: Scale(pa.array([value])),
+        lambda value: np.errstate(all="ignore")(lambda batch: value),
+        lambda value: Scale(re.compile(str(value))),
         lambda value: Scale({"a": value}.get),
         lambda value: functools.cache(lambda batch: value),
     ],
