@@ -71,4 +71,7 @@ def load(
     """Read a saved model, prune it to the given feeds and fetches (by default the saved ones), and compile it."""
     settings = Settings(device, executor, precision)
     saved = formats.read(path, params)
-    return Model(saved, prune(saved.program, feeds, fetches), settings)
+    model = Model(saved, prune(saved.program, feeds, fetches), settings)
+    if device == "cuda" or precision != "fp32":  # Hardware that is missing is reported now, not at the first batch.
+        model._runner.open(threads=0)
+    return model

@@ -23,6 +23,7 @@ class Graph:
     weights: dict[str, Array]
     engine: str
     """The module in this package that runs it."""
+    reduces_by_scatter: bool = False
 
 
 class Session(Protocol):

@@ -27,7 +27,8 @@ class Session:
         self._session = self._opened(ort.SessionOptions())
 
     def _opened(self, options: Any) -> Any:
-        options.intra_op_num_threads = self._threads
+        # On several threads, a ScatterND that adds to one place more than once loses updates.
+        options.intra_op_num_threads = 1 if self._graph.reduces_by_scatter else self._threads
         options.log_severity_level = _FATAL_ONLY
         # A plan is cached for each input shape, without bound.
         options.enable_mem_pattern = False

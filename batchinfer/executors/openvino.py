@@ -57,6 +57,10 @@ class Session:
                     constant = ov.op.Constant(_writable_view(weight), shared_memory=True)
                     parameter.output(0).replace(constant.output(0))
                     model.remove_parameter(parameter)
+            for node in model.get_ops():
+                # Or it multiplies by the reciprocal: 61 / 122 falls short of 0.5, and a Floor after it is off by one.
+                if node.get_type_name() == "Divide":
+                    node.get_rt_info()["nonconvertable_divide_0"] = ""
             model.validate_nodes_and_infer_types()
             return _core().compile_model(model, "CPU", self._config | config).create_infer_request()
         except RuntimeError as error:

@@ -39,7 +39,8 @@ def pack(model: ir.Model, nodes: Sequence[ir.Node], outputs: Sequence[ir.Value],
         else:
             graph.input.append(_described(value))
     names = [[str(value.name) for value in values] for values in (inputs, outputs)]
-    return Graph(proto.SerializeToString(), names[0], names[1], weights, engine)
+    reduces = any(node.op_type == "ScatterND" and "reduction" in node.attributes for node in nodes)
+    return Graph(proto.SerializeToString(), names[0], names[1], weights, engine, reduces)
 
 
 def _described(value: ir.Value) -> onnx.ValueInfoProto:

@@ -27,7 +27,7 @@ def segments(plan: Plan) -> Iterator[Graph]:
 
 class Interpreter:
     def __init__(self, plan: Plan, settings: Settings, threads: int) -> None:
-        self._plan = plan
+        self._plan, self.threads = plan, threads
         self._sessions = {id(graph): open_session(graph, settings, threads) for graph in segments(plan)}
         self._profiler = Profiler() if timing.profile_ops else None
 

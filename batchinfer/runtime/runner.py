@@ -2,7 +2,9 @@
 
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -47,6 +49,16 @@ class Runner:
             self._interpreter = Interpreter(self.plan, self.settings, threads)
         return self._interpreter
 
+    @contextmanager
+    def in_fp32(self) -> Iterator[None]:
+        """Run at full precision for a while, on engines that are dropped afterwards."""
+        lower = self.open()
+        self._interpreter = Interpreter(self.plan, replace(self.settings, precision="fp32"), lower.threads)
+        try:
+            yield
+        finally:
+            self._interpreter = lower
+
     def run(self, feeds: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Paddle's answer for the batch as it is passed. The feeds must have the types that `feeds` lists."""
         inputs = [array for spec in self.feeds for array in _arrays(feeds[spec.name])]
@@ -77,8 +89,5 @@ class Runner:
 
 
 def _arrays(tensor: Tensor) -> list[Array]:
-    return (
-        [np.asarray(tensor.data, order="C"), *tensor.offsets]
-        if isinstance(tensor, LoDTensor)
-        else [np.asarray(tensor, order="C")]
-    )
+    data, offsets = (tensor.data, tensor.offsets) if isinstance(tensor, LoDTensor) else (tensor, [])
+    return [np.asarray(data, order="C"), *offsets]

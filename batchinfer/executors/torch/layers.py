@@ -12,6 +12,8 @@ from batchinfer.executors.torch.operands import Ints
 
 Sizes = Sequence[int]
 
+_BOXES_AT_ONCE = 32
+
 
 def _for_rank(name: str, x: Tensor) -> Callable[..., Tensor]:
     function: Callable[..., Tensor] = getattr(functional, f"{name}{x.ndim - 2}d")
@@ -127,6 +129,43 @@ def resize(
     return x
 
 
+def _bin_weights(start: Tensor, length: Tensor, bins: int, size: int, samples: int) -> Tensor:
+    """Along one axis, how much each pixel counts toward each bin of each box, as [boxes, bins, size]."""
+    start, width = start[:, None, None], length[:, None, None] / bins
+    counts = torch.full_like(width, samples) if samples else width.ceil()
+    steps = torch.arange(max(0, int(counts.max())), device=start.device)
+    places = start + width * (torch.arange(bins, device=start.device)[:, None] + (steps + 0.5) / counts.clamp(min=1))
+    shares = ((steps < counts) & (places >= -1) & (places <= size)) / counts.clamp(min=1)
+    distances = places.clamp(0, size - 1)[..., None] - torch.arange(size, device=start.device)
+    return ((1 - distances.abs()).clamp(min=0) * shares[..., None]).sum(2)
+
+
+def roi_align(
+    x: Tensor,
+    boxes: Tensor,
+    images: Tensor,
+    *,
+    mode: str,
+    output_height: int,
+    output_width: int,
+    spatial_scale: float,
+    sampling_ratio: int,
+    coordinate_transformation_mode: str,
+) -> Tensor:
+    """The averaging form. Bilinear sampling is separable, so each box takes two matrix products."""
+    centred = coordinate_transformation_mode == "half_pixel"
+    starts = boxes[:, :2] * spatial_scale - 0.5 * centred
+    lengths = (boxes[:, 2:] - boxes[:, :2]) * spatial_scale
+    lengths = lengths if centred else lengths.clamp(min=1)
+    pooled = x.new_zeros(len(boxes), x.shape[1], output_height, output_width)
+    for image in images.unique().tolist():
+        for some in (images == image).nonzero()[:, 0].split(_BOXES_AT_ONCE):
+            across = _bin_weights(starts[some, 0], lengths[some, 0], output_width, x.shape[3], sampling_ratio)
+            down = _bin_weights(starts[some, 1], lengths[some, 1], output_height, x.shape[2], sampling_ratio)
+            pooled[some] = torch.einsum("bph,chw->bcpw", down, x[image]) @ across[:, None].mT
+    return pooled
+
+
 def attention(
     query: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None = None, *, scale: float, axis: int
 ) -> Tensor:
@@ -150,4 +189,5 @@ OPS: dict[str, Callable[..., Any]] = {
     "LayerNormalization": layer_norm,
     "MaxPool": max_pool,
     "Resize": resize,
+    "RoiAlign": roi_align,
 }

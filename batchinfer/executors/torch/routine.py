@@ -82,7 +82,7 @@ class Routine:
             node.attrs["device"] = self._device
         if on_host or node.op_type in ("Shape", "Size"):
             self._on_host.update(node.outputs)
-        self.waits |= node.op_type == "NonZero"
+        self.waits |= node.op_type in ("NonZero", "RoiAlign")
         fetchers = []
         for position, name in enumerate(node.inputs):
             as_python = position < len(parameters) and ON_HOST in get_args(parameters[position].annotation)

@@ -1,0 +1,96 @@
+import paddle
+import pytest
+from paddle.nn import functional as F
+
+from tests.engine.programs import checked, op_counts
+
+
+def conv(c, x, channels, size=1, groups=1, padding=0):
+    weight = c.weight(c.array([channels, x.shape[1] // groups, size, size], low=-0.5, high=0.5))
+    return F.conv2d(x, weight, padding=padding, groups=groups)
+
+
+def per_channel(c, channels=6, low=0.5):
+    return c.weight(c.array([1, channels, 1, 1], low=low))
+
+
+def batch_norm(c, x):
+    mean, variance, scale, bias = (c.weight(c.array([x.shape[1]], low=0.5)) for _ in range(4))
+    return F.batch_norm(x, mean, variance, scale, bias)
+
+
+@pytest.mark.parametrize("pir", [False, True])
+@pytest.mark.parametrize("groups", [1, 2])
+def test_batch_norm_and_affines_fold_into_the_convolution_before_them(tmp_path, groups, pir):
+    def build(c):
+        y = batch_norm(c, conv(c, c.input([-1, 4, -1, -1]), 6, 3, groups, 1) + per_channel(c))
+        return [(y * 1.5 - 0.25) / per_channel(c)]
+
+    assert op_counts(checked(build, tmp_path, pir=pir)[0]) == {"Conv": 1}
+
+
+def test_batch_norm_folds_into_a_grouped_transposed_convolution(tmp_path):
+    def build(c):
+        return [batch_norm(c, F.conv2d_transpose(c.input([-1, 4, 3, 3]), c.weight(c.array([4, 3, 2, 2])), groups=2))]
+
+    assert op_counts(checked(build, tmp_path)[0]) == {"ConvTranspose": 1}
+
+
+@pytest.mark.parametrize("groups", [1, 3, 6])
+@pytest.mark.parametrize(("padding", "left"), [(0, {}), (1, {"Add": 1})])
+def test_an_affine_folds_into_the_next_convolution_but_never_shifts_its_padding(tmp_path, groups, padding, left):
+    def build(c):
+        return [conv(c, c.input([-1, 6, 5, 5]) * per_channel(c) + per_channel(c), 6, 3, groups, padding)]
+
+    assert op_counts(checked(build, tmp_path)[0]) == {"Conv": 1, **left}
+
+
+def test_a_zero_scale_before_a_padded_convolution_stays(tmp_path):
+    def build(c):
+        scale = c.array([1, 6, 1, 1])
+        scale[0, 2] = 0
+        return [conv(c, c.input([-1, 6, 5, 5]) * c.weight(scale) + per_channel(c), 6, 3, padding=1)]
+
+    assert op_counts(checked(build, tmp_path)[0]) == {"Conv": 1, "Mul": 1, "Add": 1}
+
+
+def test_nothing_folds_into_a_value_that_is_also_read_elsewhere(tmp_path):
+    def build(c):
+        y = conv(c, c.input([-1, 4, 5, 5]), 6)
+        return [y, y * per_channel(c)]
+
+    assert op_counts(checked(build, tmp_path)[0]) == {"Conv": 1, "Mul": 1}
+
+
+@pytest.mark.parametrize("shape", [[6], [6, 1], [6, 1, 1, 1, 1]])
+def test_a_constant_along_another_axis_is_not_taken_for_the_channels(tmp_path, shape):
+    def build(c):
+        return [conv(c, c.input([-1, 4, 6, 6]), 6) * c.weight(c.array(shape))]
+
+    assert op_counts(checked(build, tmp_path)[0]) == {"Conv": 1, "Mul": 1}
+
+
+def test_hard_swish_becomes_one_op_however_it_is_spelled(tmp_path):
+    def build(c):
+        x = conv(c, c.input([-1, 4, 5, 5], low=-6, high=6), 6)
+        x = conv(c, x * F.relu6(x + 3) / 6, 6)
+        return [F.hardsigmoid(x) * x]
+
+    assert op_counts(checked(build, tmp_path)[0]) == {"Conv": 2, "HardSwish": 2}
+
+
+def test_a_gate_with_another_slope_is_not_hard_swish(tmp_path):
+    def build(c):
+        x = c.input([-1, 8], low=-6, high=6)
+        return [F.hardsigmoid(x, slope=0.2) * x, x * F.relu6(x + 2)]
+
+    assert "HardSwish" not in op_counts(checked(build, tmp_path)[0])
+
+
+def test_constants_and_shape_arithmetic_leave_no_ops(tmp_path):
+    def build(c):
+        x = c.input([-1, -1, 6])
+        weight = (c.weight(c.array([4, 3])) * 2 + 1).transpose([1, 0])
+        return [x.reshape([paddle.shape(x)[0], paddle.shape(x)[1], 2, 3]) @ weight]
+
+    assert op_counts(checked(build, tmp_path)[0]) == {"Reshape": 1, "MatMul": 1}

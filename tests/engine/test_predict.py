@@ -1,0 +1,62 @@
+import json
+import pickle
+
+import numpy as np
+import pytest
+
+import batchinfer
+from tests import tiny
+
+X = np.arange(8, dtype=np.float32).reshape(2, 4)
+
+
+@pytest.fixture(scope="module")
+def mlp(tmp_path_factory):
+    return tiny.mlp(tmp_path_factory.mktemp("mlp"))
+
+
+@pytest.mark.parametrize("x", [X, X.tolist(), X.astype(np.int64), np.asfortranarray(X), X.astype(">f4")])
+def test_any_form_of_the_same_numbers_gives_paddles_answer(mlp, x):
+    (result,) = batchinfer.load(mlp.path).predict({"x": x}).values()
+    np.testing.assert_allclose(result, mlp.paddle(X), rtol=1e-5)
+
+
+@pytest.mark.parametrize("executor", ["onnxruntime", "openvino", "torch"])
+def test_a_used_model_pickles_and_later_calls_leave_earlier_results_alone(mlp, executor):
+    model = batchinfer.load(mlp.path, executor=executor)
+    (first,) = model.predict({"x": X}).values()
+    model.predict({"x": -X})
+    (copied,) = pickle.loads(pickle.dumps(model)).predict({"x": X}).values()
+    np.testing.assert_allclose([first, copied], [mlp.paddle(X)] * 2, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("feeds", "message"),
+    [
+        ({}, "Feed 'x' is missing"),
+        ({"x": X, "y": X}, "no feed 'y'. The model has 1 feed: x"),
+        ([X], "as a dict"),
+        ({"x": X[:, :3]}, r"takes shape \[-1, 4\], but has \[2, 3\]"),
+        ({"x": X[0]}, r"but has \[4\]"),
+        ({"x": [["a"] * 4]}, "takes float32"),
+        ({"x": [[1e300] * 4]}, "cannot hold 1e"),
+        ({"x": [[1, 2], [3]]}, "not a tensor"),
+        ({"x": batchinfer.LoDTensor(X, [[0, 2]])}, "LoD"),
+    ],
+)
+def test_bad_feeds_are_named(mlp, feeds, message):
+    with pytest.raises(batchinfer.InputError, match=message):
+        batchinfer.load(mlp.path).predict(feeds)
+
+
+def test_offsets_that_do_not_cover_the_data_are_refused():
+    with pytest.raises(batchinfer.InputError, match="offsets"):
+        batchinfer.LoDTensor(np.zeros(5), [[2, 3]])
+
+
+def test_all_unsupported_ops_are_listed_at_once(tmp_path):
+    path = tiny.mlp(tmp_path).path / "model.json"
+    text = json.dumps(json.loads(path.read_text()))
+    path.write_text(text.replace('"1.relu"', '"1.novel"').replace('"1.matmul"', '"1.strange"'))
+    with pytest.raises(batchinfer.ModelError, match=r"pd_op\.novel, pd_op\.strange"):
+        batchinfer.load(tmp_path)
