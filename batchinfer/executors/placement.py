@@ -12,6 +12,7 @@ from batchinfer.executors.settings import Settings
 _EXACT_IN_FLOAT32 = 2**24
 _SMALL_RESULTS = {"ArgMax", "ArgMin", "CheckIndex", "NonZero", "Shape", "Size"}
 _GROWING = {"BitShift", "CumSum", "Einsum", "MatMul", "Mul", "Pow", "ReduceProd", "ReduceSum"}
+_PEEPHOLES = 7  # An input of LSTM that OpenVINO ignores.
 _WRONG_ON_OPENVINO: set[str] = set()
 
 
@@ -89,6 +90,8 @@ def _beyond_openvino(nodes: list[ir.Node]) -> set[ir.Node]:
         touched = [*inputs, *node.outputs]
         if (
             node.op_type in _WRONG_ON_OPENVINO
+            or (node.op_type == "GridSample" and len(inputs[0].shape or ()) != 4)
+            or (node.op_type == "LSTM" and len(node.inputs) > _PEEPHOLES and node.inputs[_PEEPHOLES] is not None)
             or (node.op_type == "Mod" and _is_wide_integer(inputs[0]))
             or not large.isdisjoint(touched)
             or any(value.dtype == ir.DataType.DOUBLE for value in touched)
