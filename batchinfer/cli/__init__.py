@@ -61,11 +61,13 @@ def main(arguments: list[str] | None = None) -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # SIGINT too, which a command that a script puts in the background inherits as ignored.
+    before = {number: signal.signal(number, signal.default_int_handler) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         app(arguments, prog_name="batchinfer")
     except (BatchinferError, OSError) as error:
         say(f"Error: {error}", sys.stderr)
         sys.exit(2 if isinstance(error, Refused) else 1)
     finally:
-        signal.signal(signal.SIGTERM, before)
+        for number, handler in before.items():
+            signal.signal(number, handler)

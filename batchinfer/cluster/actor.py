@@ -17,8 +17,6 @@ from batchinfer.cluster.sizing import cores_per_worker
 from batchinfer.errors import BatchinferError, Refused
 from batchinfer.job.pool import Event, Raised, Ready, Returned, Routine
 
-MAY_USE_PANDAS = ("pandas", "batchinfer.tasks.user")
-
 
 class Worker:
     """Every call returns a pickled event, so that the relay needs none of the job's modules to pass it on."""
@@ -36,7 +34,6 @@ class Worker:
             # Read when NumPy's and torch's thread pools start.
             os.environ["OMP_NUM_THREADS"] = str(threads)
             self.routine = pickle.loads(routine, buffers=arrays)
-            keep_pandas_out()
             self.routine.open(threads)
             return Ready(self.number)
 
@@ -86,17 +83,6 @@ def adopt(surroundings: Surroundings) -> None:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content)
         sys.path.insert(0, folder)
-
-
-def keep_pandas_out() -> None:
-    """Arrow imports pandas, if it is installed, to make its first array: 0.3 s and 50 MB. It remembers a failure."""
-    if "pyarrow" not in sys.modules or not sys.modules.keys().isdisjoint(MAY_USE_PANDAS):
-        return
-    sys.modules["pandas"] = None  # type: ignore[assignment]
-    try:
-        sys.modules["pyarrow"].array([])
-    finally:
-        del sys.modules["pandas"]
 
 
 def file_sizes(paths: list[str]) -> list[int | None]:

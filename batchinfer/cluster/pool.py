@@ -40,7 +40,7 @@ LEAVE_SECONDS = 2.5  # Ray's Jobs API kills a stopped job after 3.
 
 
 class RayPool:
-    """Returns at once, while Ray starts in the background. `capacity` is the first call that waits for it."""
+    """Made at once, and early: Ray's code loads in the background. Ray itself starts only when the pool is used."""
 
     def __init__(
         self, address: str | None = None, device: str = "cpu", workers: int | None = None, gpus_per_worker: float = 1.0
@@ -65,7 +65,7 @@ class RayPool:
         self._counts: defaultdict[tuple[str, tuple[tuple[str, str], ...]], float] = defaultdict(float)
         self._next_count = 0.0
         self._link = Link(self._private)
-        self._link.send(Start(address, str(self._link.folder), cores, gpus_per_worker if device == "cuda" else 0))
+        self._start = Start(address, str(self._link.folder), cores, gpus_per_worker if device == "cuda" else 0)
 
     def capacity(self) -> int:
         slots = self._await_ray()
@@ -102,6 +102,7 @@ class RayPool:
         self._modules += modules
 
     def broadcast(self, routine: Routine) -> None:
+        self._await_ray()
         arrays: list[pickle.PickleBuffer] = []
         pickled = cloudpickle.dumps(routine, protocol=5, buffer_callback=arrays.append)
         message = Broadcast(self._surroundings(), pickled, len(arrays))
@@ -154,6 +155,8 @@ class RayPool:
         return message
 
     def _await_ray(self) -> int:
+        if self._slots is None:
+            self._link.send(self._start)
         while self._slots is None:
             try:
                 if self._receive(START_SECONDS) is None:
