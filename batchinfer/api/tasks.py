@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from batchinfer.errors import Refused
 from batchinfer.tasks.build import build_steps
 from batchinfer.tasks.mapping import LoadedTask
 from batchinfer.tasks.options import TaskOptions, column_names
@@ -20,5 +21,7 @@ def load_task(
 
     The options are those of `run` that say what to compute. `threads` is the number of cores that a call uses.
     """
+    if threads < 1:
+        raise Refused(f"threads must be at least 1, not {threads}.")
     steps = build_steps(TaskOptions.checked({"model": model, **options}), None)
     return LoadedTask(steps, None if keep is None else column_names(keep), threads)

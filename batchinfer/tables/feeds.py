@@ -11,17 +11,28 @@ import pyarrow as pa
 from batchinfer.errors import Refused
 from batchinfer.program import Array, TensorSpec
 from batchinfer.tables.buffers import from_values, lists_of, nulls_in, offsets_from, values_of, whole
-from batchinfer.tables.layouts import is_list, is_shaped, plain, plain_type, restore_shape, split_list
+from batchinfer.tables.layouts import (
+    is_list,
+    is_shaped,
+    is_spark_vector,
+    plain,
+    plain_type,
+    restore_shape,
+    spark_vectors,
+    split_list,
+)
 from batchinfer.tables.numbers import cast, checked_numbers, is_number
 from batchinfer.tables.rows import Dense, Faults, Ragged, Rows, Stacked
 from batchinfer.tables.shapes import can_fit, describe, fit
+
+_LONGEST_SPARSE = 1 << 24
 
 
 def holds_numbers(field: pa.Field) -> bool:
     kind = plain_type(field.type)
     while is_list(kind):
         kind = plain_type(kind.value_type)
-    return is_shaped(kind) or (is_number(kind) and not pa.types.is_null(kind))
+    return is_shaped(kind) or is_spark_vector(kind) or (is_number(kind) and not pa.types.is_null(kind))
 
 
 def check_feed(spec: TensorSpec, fields: Sequence[pa.Field]) -> None:
@@ -71,6 +82,8 @@ def _stored_shape(spec: TensorSpec, field: pa.Field) -> tuple[int, ...] | None:
     kind, shape = plain_type(restore_shape(field, pa.nulls(0, field.type)).type), []
     if is_shaped(kind):
         return None
+    if is_spark_vector(kind):
+        return (-1,)
     while is_list(kind):
         shape.append(kind.list_size if pa.types.is_fixed_size_list(kind) else -1)
         kind = plain_type(kind.value_type)
@@ -129,7 +142,10 @@ class _Cells:
 
     def read(self, array: pa.Array, allow_nan: bool) -> Rows:
         spec, array, stated = self.spec, plain(array), None
-        if is_shaped(array.type):
+        if is_spark_vector(array.type):
+            longest = _LONGEST_SPARSE if spec.lod_level or -1 in spec.shape[1:] else math.prod(spec.shape[1:])
+            array = spark_vectors(array, longest, partial(self.blame, None))
+        elif is_shaped(array.type):
             fields = dict(zip(array.type.names, array.flatten(), strict=True))
             array, stated = fields["data"], fields["shape"]
         levels = []
@@ -180,7 +196,9 @@ class _Cells:
         self.blame(
             level.bounds,
             np.flatnonzero(rest),
-            lambda place: f"{describe([level.lengths[place]])}, but feed {self.spec.name!r} takes a multiple of {size}",
+            lambda place: (
+                f"{describe([level.lengths.item(place)])}, but feed {self.spec.name!r} takes a multiple of {size}"
+            ),
         )
         return np.asarray(items)
 

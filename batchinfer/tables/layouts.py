@@ -7,16 +7,19 @@ import numpy as np
 import pyarrow as pa
 
 from batchinfer.program import Array
-from batchinfer.tables.buffers import from_values, lists_of, offsets_from, ranges, values_of, whole
-from batchinfer.tables.numbers import is_number
+from batchinfer.tables.buffers import from_values, lists_of, nulls_in, offsets_from, ranges, values_of, whole
+from batchinfer.tables.numbers import Blame, is_number
 
 _RAY_TENSORS = ("ray.data.arrow_tensor", "ray.data.arrow_tensor_v2")
-_SPARK_VECTOR = ["type", "size", "indices", "values"]
 
 
 def is_list(kind: pa.DataType) -> bool:
     lists = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
     return isinstance(kind, lists) and not pa.types.is_map(kind)
+
+
+def is_spark_vector(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.StructType) and kind.names == ["type", "size", "indices", "values"]
 
 
 def is_shaped(kind: pa.DataType) -> bool:
@@ -30,17 +33,17 @@ def is_shaped(kind: pa.DataType) -> bool:
 
 def plain_type(kind: pa.DataType) -> pa.DataType:
     """The type of `plain(array)`."""
-    return plain(pa.nulls(0, kind)).type if is_wrapped(kind) else kind
+    return plain(pa.nulls(0, kind)).type if _is_wrapped(kind) else kind
 
 
-def is_wrapped(kind: pa.DataType) -> bool:
+def _is_wrapped(kind: pa.DataType) -> bool:
     wrappers = (pa.BaseExtensionType, pa.DictionaryType, pa.RunEndEncodedType)
-    return isinstance(kind, wrappers) or (pa.types.is_struct(kind) and kind.names == _SPARK_VECTOR)
+    return isinstance(kind, wrappers)
 
 
 def plain(array: pa.Array) -> pa.Array:
     """The array without its outermost encodings and extension types."""
-    while is_wrapped(array.type):
+    while _is_wrapped(array.type):
         if isinstance(array.type, pa.FixedShapeTensorType):
             array = _fixed_shape(array)
         elif isinstance(array.type, pa.BaseExtensionType):
@@ -48,12 +51,10 @@ def plain(array: pa.Array) -> pa.Array:
             array = _with_shape(array.storage, array.type.shape) if ray else array.storage
         elif isinstance(array.type, pa.DictionaryType):
             array = array.dictionary_decode()
-        elif isinstance(array.type, pa.RunEndEncodedType):
+        else:
             import pyarrow.compute as pc
 
             array = pc.run_end_decode(array)
-        else:
-            array = _spark_vectors(array)
     return array
 
 
@@ -99,15 +100,19 @@ def _fixed_shape(array: pa.Array) -> pa.Array:
     return _with_shape(flat, shape)
 
 
-def _spark_vectors(array: pa.Array) -> pa.Array:
-    """Spark ML's vectors as lists. Type 0 is sparse, 1 dense; a row that is not well formed becomes null."""
+def spark_vectors(array: pa.Array, longest: int, blame: Blame) -> pa.Array:
+    """Spark ML's vectors as lists. Type 0 is sparse, 1 dense; none is spread out to more than `longest` values."""
     kinds, sizes, indices, values = array.flatten()
     sparse = (values_of(kinds) == 0) & values_of(sizes.is_valid())
     value_offsets, numbers = split_list(values)
     index_offsets, places = split_list(indices)
     counts = np.diff(value_offsets)
     lengths = np.where(sparse, np.maximum(values_of(sizes), 0), counts)
-    valid = values_of(values.is_valid()) & (~sparse | (np.diff(index_offsets) == counts))
+    blame(nulls_in(values), lambda _: "a null")
+    long = np.flatnonzero(sparse & (lengths > longest))
+    blame(long, lambda row: f"a sparse vector of size {sizes[row]}, but the feed takes at most {longest} values")
+    lengths[long] = 0
+    valid = ~sparse | (np.diff(index_offsets) == counts)
 
     owners = np.repeat(np.arange(len(array)), counts)
     targets = np.arange(len(numbers)) - value_offsets[owners]
@@ -118,4 +123,5 @@ def _spark_vectors(array: pa.Array) -> pa.Array:
     offsets, good = offsets_from(lengths), valid[owners]
     dense = np.zeros(offsets[-1], values_of(numbers).dtype)
     dense[(offsets[owners] + targets)[good]] = values_of(numbers)[good]
-    return pa.LargeListArray.from_arrays(from_values(offsets), from_values(dense), mask=from_values(~valid))
+    blame(np.flatnonzero(~valid), lambda _: "a vector that is not well formed")
+    return pa.LargeListArray.from_arrays(from_values(offsets), from_values(dense))

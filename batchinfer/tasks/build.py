@@ -38,7 +38,9 @@ def table_task(saved: SavedModel, program: Program, settings: Settings, schema: 
 
 def build_steps(options: "TaskOptions", schema: pa.Schema | None) -> list[Step]:
     """The chain, not yet bound to columns. Without a schema, no feed counts as bound by a column's name."""
-    before = [UserStep(step) for step in options.preprocess]
+    built_in_reader = options.task or options.vocabulary or options.tokenizer or not isinstance(options.model, str)
+    column = None if built_in_reader else options.column
+    before = [UserStep(step, None if place else column) for place, step in enumerate(options.preprocess)]
     after = [UserStep(step) for step in options.postprocess]
     if isinstance(options.model, str):
         saved = formats.read(options.model, options.params)
@@ -84,10 +86,12 @@ def _tensor_steps(options: "TaskOptions", saved: SavedModel) -> list[Step]:
         steps.insert(0, text_step(options, model))
     elif options.settings:
         raise Refused(f"Unknown setting {next(iter(options.settings))!r}: only image tasks and text steps have any.")
-    elif options.column:
+    elif options.column and not options.preprocess:
         unbound = [port.key for port in program.feeds if port.key not in feeds]
-        if len(unbound) != 1 or options.preprocess:
-            raise Refused("--column names what a --task, --vocabulary or --tokenizer reads. Bind feeds with --feed.")
+        if len(unbound) != 1:
+            raise Refused(
+                f"--column needs a task, a step or one unbound feed to read it, not {len(unbound)}. Use --feed."
+            )
         model.feeds[unbound[0]] = [options.column]
     if options.labels:
         if len(results) != 1:

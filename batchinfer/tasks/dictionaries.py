@@ -28,7 +28,7 @@ def read_entries(path: str, option: str) -> list[tuple[int, str]]:
         if words.setdefault(number, word) != word:
             raise Refused(f"{redact(path)} gives id {number} to both {words[number]!r} and {word!r}. Are they counts?")
     # White space is a token only by itself.
-    return [(number, word.rstrip(" \t") or word) for number, word in entries]
+    return [(number, word.strip(" \t") or word) for number, word in entries]
 
 
 def digest_entries(entries: object) -> str:
@@ -52,7 +52,7 @@ def _from_json(text: str, path: str) -> list[tuple[int, str]]:
 def _from_lines(text: str, path: str) -> list[tuple[int, str]]:
     # Not `splitlines`, which also breaks at characters that vocabularies list as tokens.
     lines = re.split("\r\n?|\n", text.rstrip("\r\n")) if text.strip("\r\n") else []
-    filled = [line for line in lines if line]
+    filled = [line for line in lines if line.strip(" \t")]
     patterns = (r"(?P<id>[0-9]{1,18})\t(?P<word>.*)", r"(?P<word>.*)\t(?P<id>[0-9]{1,18}) *")
     found = [entries for pattern in patterns if (entries := _numbered(filled, pattern))]
     if len(found) == 2 and found[0] != found[1]:
@@ -63,12 +63,12 @@ def _from_lines(text: str, path: str) -> list[tuple[int, str]]:
         return found[0]
     tabbed = [number for number, line in enumerate(lines, 1) if "\t" in line.strip()]
     if len(tabbed) > len(filled) / 2:
-        odd = next((number for number, line in enumerate(lines, 1) if line and not _has_id(line)), tabbed[0])
+        odd = next((number for number, line in enumerate(lines, 1) if line.strip() and not _has_id(line)), tabbed[0])
         raise Refused(
             f"Line {odd} of {redact(path)} is {lines[odd - 1]!r}. Every line must be ID<tab>WORD, or every line "
             "WORD<tab>ID, with no header."
         )
-    spaced = _numbered(filled, r"(?P<id>[0-9]{1,18})[ ,] *(?P<word>\S.*)")
+    spaced = _numbered(filled, r"(?P<id>[0-9]{1,18})[ ,;] *(?P<word>\S.*)")
     # After a space, the numbers must be all the ids, or "12 angry men" could not be a label.
     return spaced if spaced and _is_complete(spaced) else list(enumerate(lines))
 

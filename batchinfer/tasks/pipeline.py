@@ -105,16 +105,21 @@ class Pipeline(Task):
             step.threads = threads
 
     def run(self, table: pa.Table) -> pa.Table:
-        size = min((step.window for step in self.steps if step.window), default=max(len(table), 1))
-        slices = [table.slice(start, size) for start in range(0, len(table), size)]
+        slices = self._slices(table)
         first_model = next((place for place, step in enumerate(self.steps) if step.runners), 0)
 
         def prepare(rows: pa.Table) -> _Window:
             return self._advance(self._window(rows), range(first_model))
 
-        windows = _ahead(prepare, slices) if self._threads > 1 and len(slices) > 1 else map(prepare, slices)
+        windows = _ahead(prepare, slices) if self._threads > 1 else map(prepare, slices)
         results = [self._table(self._advance(window, range(first_model, len(self.steps)))) for window in windows]
         return pa.concat_tables(results) if results else self._table(_Window(0, []))
+
+    def _slices(self, table: pa.Table) -> Iterator[pa.Table]:
+        while len(table):
+            size = min((step.window for step in self.steps if step.window), default=len(table))
+            yield table.slice(0, size)
+            table = table.slice(min(size, len(table)))
 
     def _available(self, schema: pa.Schema, place: int) -> pa.Schema:
         """The columns that the step at this place sees."""
@@ -170,12 +175,12 @@ class Pipeline(Task):
         step.learn(seen, next(iter(window.faults.values()), None), last=place == len(self.steps) - 1)
 
 
-def _ahead(prepare: Callable[[pa.Table], _Window], slices: list[pa.Table]) -> Iterator[_Window]:
+def _ahead(prepare: Callable[[pa.Table], _Window], slices: Iterator[pa.Table]) -> Iterator[_Window]:
     """Prepare each window while the model runs on the one before it."""
     with ThreadPoolExecutor(1, "batchinfer-prepare") as pool:
-        coming = pool.submit(prepare, slices[0])
-        for rows in slices[1:]:
+        submitted = (pool.submit(prepare, rows) for rows in slices)
+        coming = next(submitted, None)
+        while coming:
             window = coming.result()
-            coming = pool.submit(prepare, rows)
+            coming = next(submitted, None)
             yield window
-        yield coming.result()

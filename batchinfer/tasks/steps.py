@@ -39,7 +39,7 @@ class Step(ABC):
     runners: Sequence[Runner] = ()
     """A step that has runners times its own work; any other counts as preparing or finishing."""
     window: int | None = None
-    """The most rows that should be under way at once, for the sake of memory."""
+    """The most rows that should be under way at once, for the sake of memory. It is read before each window."""
     modules: Sequence[Path] = ()
     """The user's own files and packages that it needs."""
     threads = 1

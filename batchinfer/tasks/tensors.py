@@ -1,5 +1,6 @@
 """The step that binds columns to a model's feeds and runs it."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,6 +16,8 @@ from batchinfer.tables.rows import Faults, Rows
 from batchinfer.tasks.batches import infer
 from batchinfer.tasks.steps import Batch, Columns, Step, list_columns, with_faults
 
+_WINDOW_BYTES = {"cpu": 64 << 20, "cuda": 1 << 30}
+
 
 class RunModel(Step):
     def __init__(
@@ -29,6 +32,9 @@ class RunModel(Step):
         for spec in [*runner.feeds, *runner.fetches]:
             if spec.dtype.kind == "c":
                 raise Refused(f"{spec.name!r} holds complex numbers, which a table cannot. Feed or fetch another.")
+        # A sparse or narrow column can be many times larger as a feed than as it is stored.
+        row_bytes = sum(abs(math.prod(spec.shape[1:])) * spec.dtype.itemsize for spec in runner.feeds)
+        self.window = max(_WINDOW_BYTES[runner.settings.device] // max(row_bytes, 1), 1)
         self.writes = pa.schema([(results[spec.name], result_type(spec)) for spec in runner.fetches])
 
     def bind(self, schema: pa.Schema) -> None:

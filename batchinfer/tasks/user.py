@@ -1,6 +1,7 @@
 """Users' own steps: `module:function`, `file.py:function`, or any callable."""
 
 import copy
+import sys
 import traceback
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -17,17 +18,23 @@ from batchinfer.tasks.origins import Pickled, Reference
 from batchinfer.tasks.steps import Batch, Columns, Step
 from batchinfer.tasks.task import ERROR_COLUMN
 
+_WINDOW_BYTES = 64 << 20
+_WINDOW_ROWS = 65_536
 _DECLARE = "declare its results, as in `{}.writes = {{'score': pyarrow.float32()}}`"
 
 
 class UserStep(Step):
-    def __init__(self, given: str | Callable[..., Any]) -> None:
+    window: int = 16
+    """It may turn a path into megabytes of pixels, so the window grows only as far as its results allow."""
+
+    def __init__(self, given: str | Callable[..., Any], column: str | None = None) -> None:
+        """`column` is what it reads, unless it says so itself."""
         self._origin = Reference(given) if isinstance(given, str) else Pickled(given)
         function = self._function = self._origin.load() if isinstance(given, str) else given
         self.name: str = getattr(function, "__name__", type(function).__name__)
         self._digest = digest_code(function)
         self.modules = [self._origin.file] if self._origin.file else []
-        self._reads, writes = getattr(function, "reads", None), getattr(function, "writes", None)
+        self._reads, writes = getattr(function, "reads", column), getattr(function, "writes", None)
         self.knows_results = writes is not None
         try:
             self.writes = pa.schema(writes or [])
@@ -41,7 +48,8 @@ class UserStep(Step):
         self.__dict__.update(state, _function=state["_origin"].load())
 
     def bind(self, schema: pa.Schema) -> None:
-        given = schema.names if self._reads is None else self._reads
+        # What built-in steps pass among themselves has no type and a private name.
+        given = self._reads or [field.name for field in schema if field.type != pa.null() or field.name[:1] != "_"]
         self.reads = [given] if isinstance(given, str) else list(given)
 
     def consumed(self, schema: pa.Schema) -> list[str]:
@@ -55,6 +63,8 @@ class UserStep(Step):
         missing = [name for name in self.writes.names if name not in columns]
         if missing:
             raise InputError(f"Step {self.name} did not return {missing[0]!r}.")
+        row_bytes = sum(map(_row_bytes, columns.values()))
+        self.window = max(min(self.window * 4, _WINDOW_BYTES // max(row_bytes, 1), _WINDOW_ROWS), 1)
         return {name: column for name, column in columns.items() if name in (*self.writes.names, ERROR_COLUMN)}
 
     def probe(self, batch: Batch, inputs: set[str], seen: list[pa.Schema]) -> Columns:
@@ -67,7 +77,10 @@ class UserStep(Step):
     def learn(self, seen: list[pa.Schema], failure: str | None, last: bool) -> None:
         cure = _DECLARE.format(self.name)
         if not seen and failure:
-            raise Refused(f"The first rows all fail, by step {self.name} at the latest: {failure}")
+            raise Refused(
+                f"None of the first rows gets past step {self.name}. {failure.rstrip('.')}. "
+                f"If those rows are meant to fail, {cure}."
+            )
         if not seen:
             raise Refused(f"There are no rows to show what step {self.name} returns: {cure}.")
         try:
@@ -111,7 +124,7 @@ class UserStep(Step):
             raise InputError(f"Step {self.name} must return a list or an array for {name!r}, with an entry a row.")
         if len(value) != count:
             raise InputError(f"Step {self.name} returned {len(value)} entries of {name!r} for {count} rows.")
-        return value
+        return whole(value) if isinstance(value, pa.ChunkedArray) else value
 
 
 def _own_copy(column: Column) -> Column:
@@ -119,6 +132,13 @@ def _own_copy(column: Column) -> Column:
     if isinstance(column, pa.Array | pa.ChunkedArray):
         return whole(column)
     return copy.deepcopy(list(column) if isinstance(column, Fetched) else column)
+
+
+def _row_bytes(column: Column) -> int:
+    if not isinstance(column, list):
+        return int(column.nbytes) // len(column)
+    cells = column[:: max(len(column) // 16, 1)]
+    return sum(cell.nbytes if isinstance(cell, np.ndarray) else sys.getsizeof(cell) for cell in cells) // len(cells)
 
 
 def _type_of(column: Column) -> pa.DataType:

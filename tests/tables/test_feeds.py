@@ -104,9 +104,15 @@ def test_spark_vectors_dense_and_sparse():
     kind = pa.struct(
         {"type": pa.int8(), "size": pa.int32(), "indices": pa.list_(pa.int32()), "values": pa.list_(pa.float64())}
     )
-    cells = [(1, None, None, [1, 2, 3]), (0, 3, [2], [5]), None, (0, 3, [], []), (0, 3, [3], [5])]
-    null = "Column 'c' has a null."
-    assert fed(spec(3), pa.array(cells, kind)) == [[1, 2, 3], [0, 0, 5], null, [0, 0, 0], null]
+    cells = [(1, None, None, [1, 2, 3]), (0, 3, [2], [5]), None, (0, 3, [], []), (0, 3, [3], [5]), (0, 2**30, [], [])]
+    assert fed(spec(3), pa.array(cells, kind)) == [
+        [1, 2, 3],
+        [0, 0, 5],
+        "Column 'c' has a null.",
+        [0, 0, 0],
+        "Column 'c' has a vector that is not well formed.",
+        "Column 'c' has a sparse vector of size 1073741824, but the feed takes at most 3 values.",
+    ]
 
 
 def _pandas(path, cells):

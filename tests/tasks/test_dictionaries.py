@@ -19,6 +19,8 @@ def entries(tmp_path, data, name="words.txt"):
         "cat \nsea lion\t\n",
         "0 cat\n1 sea lion\n",
         "1\tsea lion\n\n0\tcat \n",
+        "0;cat\n1; sea lion\n",
+        "0\t cat\n  \n1\tsea lion\n\t\n",
         "cat\t0\nsea lion\t1\n",
     ],
 )

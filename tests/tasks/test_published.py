@@ -7,24 +7,7 @@ import pytest
 
 import batchinfer
 from batchinfer.tables.columns import to_arrow
-
-NAMES = [
-    "fit_a_line_2018",
-    "lac_seg",
-    "picodet",
-    "pir_ppocrv5_det",
-    "pir_ppocrv5_rec",
-    "pplcnetv2",
-    "ppocrv2_cls",
-    "ppocrv2_cls_qat",
-    "ppocrv4_det",
-    "ppocrv4_rec",
-    "serving_blazeface",
-    "serving_ctr",
-    "serving_imdb_lstm",
-    "serving_uci_housing",
-    "slanet_plus",
-]
+from tests.test_published import NAMES
 
 
 def rows_of(case, role):

@@ -34,6 +34,13 @@ def test_characters(echo, tmp_path, kind):
     assert output["_error"] == [None, "Column 'text' has a null.", None, None]
 
 
+@pytest.mark.parametrize("words", [["a", "b"], ["the", "cat"]])
+def test_columns_without_any_text(echo, tmp_path, words):
+    options = {"vocabulary": vocabulary(tmp_path, words), "column": "text"}
+    assert mapped(echo, {"text": ["", ""]}, **options)["prediction"] == [[], []]
+    assert mapped(echo, {"text": pa.nulls(1)}, **options)["_error"] == ["Column 'text' has a null."]
+
+
 def test_words(echo, tmp_path):
     data = {"id": ["a", "b", "c"], "text": ["  The cat\tsat \n", "CAFÉ dog", "the the the the dog"]}
     path = vocabulary(tmp_path, ["the", "cat", "sat", "café"])

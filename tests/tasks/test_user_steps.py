@@ -47,13 +47,26 @@ def test_steps_around_a_model_and_a_row_that_raises_fails_alone(mlp):
 
 def test_a_step_gives_an_array_for_each_row_or_its_own_reasons(bag):
     def count(batch):
-        sizes = batch["n"].to_pylist()
+        (sizes,) = (column.to_pylist() for column in batch.values())
         return {"ids": [np.arange(n) for n in sizes], "_error": [None if n else "nothing to count" for n in sizes]}
 
-    output = mapped(bag, {"n": [2, 0, 5, 2]}, preprocess=count)
+    output = mapped(bag, {"n": [2, 0, 5, 2], "other": range(4)}, preprocess=count, column="n")
     two, five = bag.alone([range(2), range(5)])
     assert_rows(output["prediction"], [two, None, five, two])
     assert output["_error"] == [None, "nothing to count", None, None]
+
+
+@pytest.mark.parametrize(("row_bytes", "largest"), [(8, 256), (16 << 20, 4)])
+def test_a_step_is_given_only_as_many_rows_as_its_results_leave_room_for(mlp, row_bytes, largest):
+    sizes = []
+
+    def inflate(batch):
+        sizes.append(len(batch["x"]))
+        return {"pixels": [np.broadcast_to(np.uint8(0), row_bytes)] * sizes[-1]}
+
+    inflate.writes = {"pixels": pa.list_(pa.uint8())}
+    mapped(mlp, {"x": X.tolist() * 4}, preprocess=inflate)
+    assert (sum(sizes), max(sizes[1:])) == (400, largest)
 
 
 def test_a_step_that_changes_its_batch_and_raises_harms_no_other_row(mlp):
