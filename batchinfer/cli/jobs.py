@@ -10,7 +10,7 @@ import typer
 import batchinfer
 from batchinfer.cli.clusters import Dashboard, describe_job
 from batchinfer.cli.options import AsJson, JobFile, with_job_options
-from batchinfer.cli.terminal import say
+from batchinfer.cli.terminal import say, stdout_kept_clear
 from batchinfer.errors import BatchinferError
 
 if TYPE_CHECKING:
@@ -34,9 +34,7 @@ def run(
         from batchinfer.job.spec import JobSpec
 
         spec = JobSpec.load(job, address=address, **options)
-        # A user's step may print.
-        kept_clear = contextlib.redirect_stdout(sys.stderr) if spec.as_json else contextlib.nullcontext()
-        with kept_clear, showing_progress() as on_progress:
+        with stdout_kept_clear() if spec.as_json else contextlib.nullcontext(), showing_progress() as on_progress:
             report = batchinfer.run(spec, on_progress=on_progress)
     except KeyboardInterrupt:
         raise BatchinferError("Interrupted. What was committed stays, and the same command resumes.") from None
@@ -59,7 +57,7 @@ def show(report: "Report", as_json: bool, profile: bool) -> None:
 def status(
     target: Annotated[str, typer.Argument(metavar="OUTPUT|JOB_ID")], address: Dashboard = None, as_json: AsJson = False
 ) -> None:
-    """Show a job's progress and errors, from its output or from its cluster."""
+    """Show a job's progress and errors."""
     from batchinfer.cli.summary import summary
     from batchinfer.job.report import Report
 

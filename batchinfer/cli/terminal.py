@@ -1,7 +1,10 @@
 """Text for people. It goes out as it is, with no markup, since much of it comes from users' files."""
 
+import os
 import re
-from collections.abc import Iterable, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
 from typing import TextIO
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -14,6 +17,19 @@ def printable(text: str) -> str:
 
 def say(text: str, stream: TextIO | None = None) -> None:
     print(printable(text), file=stream, flush=True)
+
+
+@contextmanager
+def stdout_kept_clear() -> Iterator[None]:
+    """Send to standard error whatever a user's step, a native library or a child process prints."""
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)
 
 
 def counted(number: int, noun: str) -> str:

@@ -6,6 +6,7 @@ import logging
 import os
 from typing import Any
 
+import psutil
 import ray
 from ray.exceptions import AuthenticationError
 
@@ -13,6 +14,10 @@ from batchinfer.cluster.messages import SUBMITTED_OUTPUT, Start
 from batchinfer.errors import Refused
 
 QUIETLY = {"log_to_driver": False, "logging_level": logging.ERROR}
+NOT_A_NODE = (
+    "this machine is not one of its nodes. Run the command on a node, or use `batchinfer submit` with the "
+    "dashboard's address (http://HEAD:8265)."
+)
 JOB_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 TRIMMED_RELEASE = "2.61."
 AGENT_PORTS = ("metrics_agent_port", "metrics_export_port", "dashboard_agent_listen_port", "runtime_env_agent_port")
@@ -59,6 +64,9 @@ def leave_out_services() -> None:
 
 def join(address: str) -> None:
     keep_upload_on_head()
+    # Ray would look for a minute.
+    if not any(process.info["name"] == "raylet" for process in psutil.process_iter(["name"])):
+        raise Refused(f"Cannot join the Ray cluster at {address}: {NOT_A_NODE}")
     try:
         ray.init(address=address, **QUIETLY)
     except Exception as error:
@@ -81,8 +89,5 @@ def explain(error: Exception) -> str:
     if "Version mismatch" in said:
         return f"{said} Install the cluster's versions of Ray and Python here."
     if "No node info found" in said:
-        return (
-            "this machine is not one of its nodes. Run the command on a node, or use `batchinfer submit` "
-            "with the dashboard's address (http://HEAD:8265)."
-        )
+        return NOT_A_NODE
     return said

@@ -1,0 +1,123 @@
+"""How many parts a second one driver can hand out to workers that do no work, and the memory that it takes.
+
+    python -m benchmarks.driver [--parts 100000]
+
+"ray" is the whole path: the driver's loop, its record of promised parts on disk, the relay, and real actors.
+"loop" answers at once for many imagined workers, to show that the loop's cost does not grow with their number.
+"""
+
+import argparse
+import contextlib
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from batchinfer.cluster.pool import RayPool
+from batchinfer.job.driver import Driver
+from batchinfer.job.plan import make_plan
+from batchinfer.job.pool import Ready, Returned
+from batchinfer.job.prepare import prepare
+from batchinfer.job.routine import Outcome
+from batchinfer.job.spec import JobSpec
+from batchinfer.job.tally import Tally
+from benchmarks.processes import ROOT
+
+NOTHING = Outcome(seconds=0.001, stages={"read": 0.0002, "prepare": 0.0002, "execute": 0.0002, "write": 0.0002})
+
+
+class Idle:
+    def open(self, threads):
+        pass
+
+    def __call__(self, assignment):
+        return NOTHING
+
+
+class ImaginedPool:
+    def __init__(self, workers):
+        self.workers, self.added, self.events = workers, 0, []
+
+    def capacity(self):
+        return self.workers
+
+    def add(self):
+        self.added += 1
+        self.events.append(Ready(self.added))
+        return self.added
+
+    def submit(self, worker, assignment):
+        self.events.append(Returned(worker, NOTHING))
+
+    def poll(self, timeout):
+        events, self.events = self.events, []
+        return events
+
+    def remove(self, worker):
+        pass
+
+    def observe(self, name, amount, **labels):
+        pass
+
+
+class Meter:
+    """The driver's ledger. It starts the clock when the first worker is ready."""
+
+    def __init__(self, job, plan, processes):
+        self.job, self.plan, self.processes = job, plan, processes
+
+    def begin(self):
+        self.plan.adopt(self.job.folder)
+        self.first = self.read()
+
+    def promise(self, parts):
+        self.job.folder.promise(self.plan.record.generation, parts)
+
+    def check(self):
+        pass
+
+    def read(self):
+        usage = {name: (sum(p.cpu_times()[:2]), p.memory_info().rss) for name, p in self.processes.items()}
+        return time.perf_counter(), usage
+
+
+def measure(title, pool, processes, data, output, parts):
+    job = prepare(JobSpec.load(model=ROOT / "configs/digits/model", input=data, output=output, part_rows=1))
+    plan = make_plan(job, job.folder.survey())
+    meter = Meter(job, plan, processes)
+    Driver(pool, plan, meter, job.spec, Tally(parts, 0, 0), None).run()
+    (began, before), (ended, after) = meter.first, meter.read()
+    print(f"{title}: {parts / (ended - began):,.0f} parts/s")
+    for name, (seconds, memory) in after.items():
+        cost, growth = (seconds - before[name][0]) / parts, memory - before[name][1]
+        print(
+            f"  {name}: {cost * 1e6:,.0f} us of CPU a part, {memory / 1e6:,.0f} MB at the end ({growth / 1e6:+,.0f} MB)"
+        )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--parts", type=int, default=100_000)
+    parser.add_argument("--imagined-workers", type=int, default=2000)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name:
+        folder, parts, driver = Path(name), options.parts, psutil.Process()
+        data = folder / "input.parquet"
+        pixels = pa.FixedSizeListArray.from_arrays(np.zeros(parts * 64, np.float32), 64)
+        pq.write_table(pa.table({"pixels": pixels}), data, row_group_size=1000)
+
+        with contextlib.closing(RayPool()) as pool:
+            pool.broadcast(Idle())
+            (relay,) = driver.children()[0].children()
+            title = f"ray, {pool.capacity()} workers"
+            measure(title, pool, {"driver": driver, "relay": relay}, data, folder / "ray", parts)
+        title = f"loop, {options.imagined_workers:,} workers"
+        measure(title, ImaginedPool(options.imagined_workers), {"driver": driver}, data, folder / "loop", parts)
+
+
+if __name__ == "__main__":
+    main()
