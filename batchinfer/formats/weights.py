@@ -4,7 +4,7 @@ import contextlib
 import io
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import PureWindowsPath
+from pathlib import PurePath
 
 from batchinfer.errors import ModelError
 from batchinfer.formats import pir
@@ -39,7 +39,7 @@ def needed_vars(program: Program) -> list[Var]:
 
 def file_of(folder: Location, name: str) -> Location:
     """Where a variable is kept when each has its own file."""
-    path = PureWindowsPath(name)  # Knows both separators, and drives.
+    path = PurePath(name.replace("\\", "/"))
     if path.anchor or not path.parts or ".." in path.parts or "\0" in name:
         raise ModelError(f"The variable {name!r} cannot have a file of its own: that would not be inside {folder}.")
     return folder / name

@@ -99,21 +99,23 @@ def _fetch_ports(program: Program, names: Sequence[str] | None) -> list[Port]:
         raise ModelError("At least one fetch is needed.")
     names = _listed(names)
     _refuse_repeats(names, "fetch")
-    ports = [_resolve(program, name, "fetch", [*program.fetches, *program.feeds]) for name in names]
-    return [
-        port if port.key == name else Port(name, port.var)  # Results are keyed by the name that was asked for.
-        for name, port in zip(names, ports, strict=True)
-    ]
+    return [_keyed(_resolve(program, name, "fetch", [*program.fetches, *program.feeds]), name) for name in names]
 
 
 def _feed_ports(program: Program, names: Sequence[str]) -> list[Port]:
-    ports = [_resolve(program, name, "feed", [*program.feeds, *program.fetches]) for name in _listed(names)]
+    found = [(_resolve(program, name, "feed", [*program.feeds, *program.fetches]), name) for name in _listed(names)]
+    ports = [port if port in program.feeds else _keyed(port, name) for port, name in found]
     _refuse_repeats([port.var for port in ports], "feed")
     for port in ports:
         var = program.block.vars.get(port.var)
         if var is None or var.dtype is None or var.shape is None:
             raise ModelError(f"Cannot feed {port.key!r}: the program does not declare its type. Feed another variable.")
     return ports
+
+
+def _keyed(port: Port, name: str) -> Port:
+    """Callers pass and get values under the name that they asked for."""
+    return port if port.key == name else Port(name, port.var)
 
 
 def _resolve(program: Program, name: str, role: str, saved: list[Port]) -> Port:

@@ -34,6 +34,6 @@ def read_cases(folder: Path) -> list[Case]:
 def _tensors(arrays, role: str) -> dict:
     found = {key.removeprefix(f"{role}/"): arrays[key] for key in arrays if key.startswith(f"{role}/")}
     return {
-        name: LoDTensor(data, [arrays[f"{role}_lod/{name}"]]) if f"{role}_lod/{name}" in arrays else data
+        name: LoDTensor(data, np.atleast_2d(arrays[f"{role}_lod/{name}"])) if f"{role}_lod/{name}" in arrays else data
         for name, data in found.items()
     }

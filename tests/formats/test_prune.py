@@ -64,10 +64,11 @@ def test_a_feed_or_a_weight_can_be_fetched(net):
     assert list(used_scope(pruned, {"w1": np.ones(1), "w2": np.ones(1)})) == ["w2"]
 
 
-def test_fetches_are_keyed_by_the_name_asked_for(net):
+def test_ports_are_keyed_by_the_name_asked_for(net):
     net.fetches = [Port("fetch_name_0", "out", alias="score")]
     names = ["score", "fetch_name_0", "out"]
     assert [(port.key, port.var) for port in prune(net, fetches=names).fetches] == [(name, "out") for name in names]
+    assert [keys(prune(net, [name]).feeds) for name in names] == [[name] for name in names]
 
 
 @pytest.mark.parametrize(
