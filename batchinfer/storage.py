@@ -84,7 +84,12 @@ class Location:
     def entries(self, recursive: bool = False) -> "list[Entry]":
         """The files and folders in this folder, by path; none if it does not exist."""
         infos = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True, recursive=recursive))
-        return sorted(map(self._entry, infos), key=lambda entry: entry.location.path)
+        try:
+            return sorted(map(self._entry, infos), key=lambda entry: entry.location.path)
+        except UnicodeDecodeError as error:
+            raise OSError(
+                f"the name {error.object.decode(errors='backslashreplace')} is not UTF-8; rename it"
+            ) from None
 
     def open(self) -> pa.NativeFile:
         """For reading, with seeks."""

@@ -32,7 +32,6 @@ HOPELESS_SHARE = 0.95
 HOPELESS_ROWS = 256
 _CENSUS_PLACES, _CENSUS_ROWS = 32, 4
 _LOSSES_FROM_START, _LOSSES_IN_A_ROW = 12, 100
-_MOST_SHRINKS = 16
 
 
 class Ledger(Protocol):
@@ -58,7 +57,7 @@ class Driver:
         self._recovery = Recovery()
         self._crew = Crew(pool, spec.start_timeout)
         self._hungry: dict[int, Worker] = {}
-        self._shrinks = self._losses_in_a_row = 0
+        self._losses_in_a_row = 0
         self._next_census = HOPELESS_ROWS
         if spec.precision != "fp32":
             self._recovery.again(Comparison(first_rows(plan.record.spans, SAMPLE_ROWS)))
@@ -127,8 +126,10 @@ class Driver:
     def _assignment(self, work: Work) -> Assignment:
         pieces = [piece for span in work.spans for piece in self._plan.numbering.pieces(span)]
         if isinstance(work, Part):
-            return Assignment(pieces, work.spans[0], crashed_in(work), work.step, self._shrinks)
-        return Assignment(pieces, None, crashed_in(work), shrinks=self._shrinks, compare=isinstance(work, Comparison))
+            return Assignment(pieces, work.spans[0], crashed_in(work), work.step, self._recovery.shrinks)
+        return Assignment(
+            pieces, None, crashed_in(work), shrinks=self._recovery.shrinks, compare=isinstance(work, Comparison)
+        )
 
     def _timeout(self, work: Work) -> float:
         if self._spec.part_timeout is not None:
@@ -150,7 +151,7 @@ class Driver:
             case Raised():
                 self._raised(event.worker, event.error)
             case Died(out_of_memory=True):
-                self._gone(event.worker, "the worker ran out of memory", shrink=True)
+                self._gone(event.worker, "the worker ran out of memory", out_of_memory=True)
             case Died():
                 self._gone(event.worker, f"the worker died: {event.reason.rstrip('.')}", blame=not event.preempted)
 
@@ -192,11 +193,11 @@ class Driver:
         # The worker is not trusted again: after some errors an engine fails every later batch.
         self._pool.remove(number)
         if isinstance(error, MemoryError):
-            self._gone(number, "the worker ran out of memory", shrink=True)
+            self._gone(number, "the worker ran out of memory", out_of_memory=True)
         else:
             self._gone(number, f"the worker raised {type(error).__name__}: {str(error).rstrip('.')}")
 
-    def _gone(self, number: int, reason: str, *, blame: bool = True, shrink: bool = False) -> None:
+    def _gone(self, number: int, reason: str, *, blame: bool = True, out_of_memory: bool = False) -> None:
         worker = self._crew.ready.get(number)
         self._crew.forget(number)
         self._hungry.pop(number, None)
@@ -214,12 +215,11 @@ class Driver:
         if not blame:
             self._recovery.again(work)
             return
-        self._shrinks = min(self._shrinks + shrink, _MOST_SHRINKS)
         self._losses_in_a_row += 1
         patience = _LOSSES_IN_A_ROW if self._tally.rows_done else _LOSSES_FROM_START
         if self._losses_in_a_row >= patience + 2 * self._tally.most_workers:
             raise Stopped(f"{self._losses_in_a_row} workers in a row were lost, whatever their rows. Last, {reason}.")
-        self._recovery.lost(work, reason, self._describe(work))
+        self._recovery.lost(work, reason, self._describe(work), out_of_memory)
 
     def _consider_census(self) -> None:
         """Many failures so far may be one bad stretch. Rows from everywhere else decide."""

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, replace
 import pyarrow as pa
 
 from batchinfer.job.report import Failure
+from batchinfer.tables.buffers import from_strings
 from batchinfer.tables.reader import Chunk
 
 _KINDS = 8
@@ -30,7 +31,7 @@ class Failures:
         counted = zip(reasons.field("values").to_pylist(), reasons.field("counts").to_pylist(), strict=True)
         kinds = []
         for kind in _commonest(Failure(reason, count, "", 0) for reason, count in counted):
-            file, row = chunk.place(errors.index(kind.reason).as_py())
+            file, row = chunk.place(errors.index(from_strings([kind.reason])[0]).as_py())
             kinds.append(Failure(kind.reason[:_LONGEST_REASON], kind.count, file, row))
         return cls(len(errors) - errors.null_count, tuple(kinds))
 

@@ -3,6 +3,7 @@
 import base64
 import json
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -42,14 +43,14 @@ class Record:
     environment: dict[str, str]
     """Of the latest run; for people to read."""
 
-    @property
+    @cached_property
     def spans(self) -> list[Span]:
         """The rows that the finished output holds."""
         spans = merged(file.span for file in self.inputs)
         return spans if self.limit is None else first_rows(spans, self.limit)
 
     def to_json(self) -> bytes:
-        values = {"format": FORMAT} | {field.name: getattr(self, field.name) for field in fields(self)}
+        values: dict[str, Any] = {"format": FORMAT} | {field.name: getattr(self, field.name) for field in fields(self)}
         values["schema"] = base64.b64encode(self.schema.serialize()).decode()
         inputs = ",\n".join(map(json.dumps, values.pop("inputs")))  # A line for each file.
         return (json.dumps(values, indent=1).removesuffix("\n}") + f',\n "inputs": [\n{inputs}\n]}}\n').encode()

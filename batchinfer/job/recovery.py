@@ -67,6 +67,9 @@ class _Search:
 class Recovery:
     def __init__(self) -> None:
         self.waiting: deque[Work] = deque()
+        self.shrinks = 0
+        """How often workers are to halve their batches."""
+        self._memory_is_reported = False
 
     def take(self) -> Work | None:
         ready = self.waiting and self.waiting[0].not_before <= time.monotonic()
@@ -83,8 +86,10 @@ class Recovery:
         work.not_before = time.monotonic() + _BACKOFF_SECONDS * 2 ** (work.storage_errors - 1)
         self.waiting.append(work)
 
-    def lost(self, work: Work, reason: str, where: str) -> None:
+    def lost(self, work: Work, reason: str, where: str, out_of_memory: bool) -> None:
         work.losses += 1
+        self._memory_is_reported |= out_of_memory
+        self.shrinks += out_of_memory
         if isinstance(work, Part):
             if work.losses >= MAX_ATTEMPTS:
                 raise Stopped(f"Gave up on {where} after {work.losses} attempts. The last time, {reason}.")
@@ -108,7 +113,8 @@ class Recovery:
         assert search is not None
         search.slices -= 1
         if search.slices == 0:
-            if not search.found:  # No row is to blame, so perhaps their number is.
+            if not search.found:  # No row is to blame, so perhaps their number is: the kernel kills without a reason.
+                self.shrinks += not self._memory_is_reported
                 part.step = min(part.step, search.finest)
             self.again(part)
 

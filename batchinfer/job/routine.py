@@ -19,6 +19,7 @@ from batchinfer.job.folder import OutputFolder, finish_part
 from batchinfer.job.precision import measure_drift
 from batchinfer.job.report import Drift
 from batchinfer.job.spans import Span
+from batchinfer.tables.buffers import from_strings
 from batchinfer.tables.kept import kept_columns, row_ids
 from batchinfer.tables.reader import Chunk, Reader
 from batchinfer.tables.sink import PartEncoder
@@ -91,7 +92,8 @@ class Transform:
 
     def _failed(self, reason: str) -> pa.Table:
         return pa.table(
-            {result.name: pa.nulls(1, result.type) for result in self.task.schema} | {ERROR_COLUMN: [reason]}
+            {result.name: pa.nulls(1, result.type) for result in self.task.schema}
+            | {ERROR_COLUMN: from_strings([reason])}
         )
 
 
@@ -105,6 +107,7 @@ class PartRoutine:
     """Some input files, to tell whether a node sees the input."""
     on_gpu: bool = False
     profile: bool = False
+    _shrinks: int = field(default=0, init=False)
 
     def open(self, threads: int) -> None:
         timing.drain()
@@ -112,7 +115,6 @@ class PartRoutine:
         self._require_shared()
         self.transform.task.open(threads)
         self._reader = Reader(self.transform.columns)
-        self._shrinks = 0
         # On one core with local files there is no wait to hide, and a second thread only costs.
         self._overlap = self.on_gpu or threads != 1 or not all(file.location.is_local for file in self.witnesses)
 

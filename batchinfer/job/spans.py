@@ -27,13 +27,15 @@ def total(spans: Iterable[Span]) -> int:
 
 def merged(spans: Iterable[Span]) -> list[Span]:
     """The same rows in the fewest spans, in order."""
-    result: list[Span] = []
-    for span in sorted(spans):
-        if result and span.start <= result[-1].stop:
-            result[-1] = Span(result[-1].start, max(result[-1].stop, span.stop))
-        elif span.rows:
-            result.append(span)
-    return result
+    starts: list[int] = []
+    stops: list[int] = []
+    for start, stop in sorted(spans):
+        if stops and start <= stops[-1]:
+            stops[-1] = max(stops[-1], stop)
+        elif start < stop:
+            starts.append(start)
+            stops.append(stop)
+    return list(map(Span, starts, stops))
 
 
 def overlaps(span: Span, spans: list[Span]) -> bool:

@@ -123,7 +123,7 @@ class _JobLoader(yaml.SafeLoader):
 
 
 for _kind in ("bool", "int", "float", "timestamp"):
-    _JobLoader.add_constructor(f"tag:yaml.org,2002:{_kind}", _JobLoader.construct_yaml_str)
+    _JobLoader.add_constructor(f"tag:yaml.org,2002:{_kind}", lambda _, node: node.value)
 
 
 def _yaml_problem(error: Exception) -> str:

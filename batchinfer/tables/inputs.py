@@ -3,7 +3,6 @@
 import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -94,10 +93,8 @@ def _add_keys(found: list[Found]) -> list[Source]:
     examples: dict[tuple[int, tuple[str, ...]], Source] = {}
     originals: list[pa.Schema] = []  # Kept alive, so that their ids stay theirs.
     for source, folders in found:
-        pairs: dict[str, Any] = {name: text for name, text in keys[folders].items() if name not in source.schema.names}
-        source.keys = tuple(
-            (name, text if text is None or name in textual else int(text)) for name, text in pairs.items()
-        )
+        pairs = {name: text for name, text in keys[folders].items() if name not in source.schema.names}
+        source.keys = tuple(pairs.items())
         example = examples.setdefault((id(source.schema), tuple(pairs)), source)
         if example is source:
             _require_unique_names(source)

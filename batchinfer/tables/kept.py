@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from batchinfer.errors import BatchinferError, Refused, nearest
+from batchinfer.tables.buffers import from_strings, from_values
 from batchinfer.tables.inputs import Inputs, common_type
 from batchinfer.tables.reader import Chunk
 from batchinfer.tables.sink import FILE_COLUMN, ROW_COLUMN
@@ -53,12 +54,14 @@ def kept_columns(chunk: Chunk, schema: pa.Schema) -> list[pa.ChunkedArray]:
 
 def row_ids(chunk: Chunk) -> list[pa.Array]:
     """The file names are a dictionary, which saves copying and hashing one for each row."""
-    names = dict.fromkeys(str(piece.source.location) for piece in chunk.pieces)
-    numbers = {name: number for number, name in enumerate(names)}
-    files = np.array([numbers[str(piece.source.location)] for piece in chunk.pieces], np.int32)
+    names: dict[str, int] = {}
+    files = np.array([names.setdefault(str(piece.source.location), len(names)) for piece in chunk.pieces], np.int32)
     files = files.repeat([stop - start for _, start, stop in chunk.pieces])
     rows = np.concatenate([np.arange(start, stop, dtype=np.int64) for _, start, stop in chunk.pieces])
-    return [pa.DictionaryArray.from_arrays(files, pa.array(list(names), pa.string()), safe=False), pa.array(rows)]
+    return [
+        pa.DictionaryArray.from_arrays(from_values(files), from_strings(list(names)), safe=False),
+        from_values(rows),
+    ]
 
 
 def _kept_type(inputs: Inputs, name: str) -> pa.DataType:

@@ -34,6 +34,7 @@ _MAGIC: dict[bytes, type[Source]] = {
     b"%PDF": PdfSource,
 }
 _READABLE = "Inputs are Parquet files, Arrow IPC files, images or PDFs"
+_HIDDEN_FOLDER = re.compile(r"(^|/)(\.|_[^/=]*(/|$))")
 _WILDCARD = re.compile(r"[*?\[]")
 
 
@@ -107,7 +108,7 @@ def _sniff(entry: Entry) -> type[Source] | None:
 
 def _is_hidden(folders: str, name: str, kind: type[Source] | None) -> bool:
     """Markers, checksums and unfinished writes. A partition key, and a camera's `_DSC1.JPG`, may start with `_`."""
-    if any(folder.startswith(".") or (folder.startswith("_") and "=" not in folder) for folder in folders.split("/")):
+    if _HIDDEN_FOLDER.search(folders):
         return True
     return name.startswith(".") or (name.startswith("_") and (kind is None or kind.is_table))
 
@@ -153,9 +154,10 @@ def _files(entries: Iterable[Entry]) -> Iterator[Entry]:
 
 def _without_results(found: list[Found], output: Location) -> list[Found]:
     """Leaves out this job's own parts, and those of other jobs that lie among real input."""
-    examples = {file.folders: file.source.location.parent for file in found}
-    in_output = {folders for folders, place in examples.items() if output.holds(place)}
-    data, results = [], []
+    examples = {file.folders: file.source.location for file in found}
+    in_output = {folders for folders, place in examples.items() if output.holds(place.parent)}
+    data: list[Found] = []
+    results: list[Found] = []
     for file in found:
         is_part = PART_NAME.fullmatch(file.source.location.name) is not None
         if file.folders not in in_output:

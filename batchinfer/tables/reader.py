@@ -6,7 +6,10 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from batchinfer import timing
+from batchinfer.tables.buffers import from_strings
 from batchinfer.tables.source import BATCH_BYTES, BATCH_ROWS, Piece, Source
+
+_MOST_BATCHES = 4096  # Each takes over a kilobyte, even if it is one image's path.
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,7 @@ class Reader:
         rows = size = 0
         for place, batch in self._batches(pieces):
             batch_size = batch.get_total_buffer_size() if place.source.is_table else 0
-            full = rows + len(batch) > BATCH_ROWS or size + batch_size > BATCH_BYTES
+            full = rows + len(batch) > BATCH_ROWS or size + batch_size > BATCH_BYTES or len(batches) == _MOST_BATCHES
             if batches and (full or place.source.schema is not places[0].source.schema):
                 yield _join(batches, places)
                 batches, places, rows, size = [], [], 0, 0
@@ -95,7 +98,8 @@ def _with_keys(batch: pa.RecordBatch, source: Source, columns: list[str]) -> pa.
     for name, value in source.keys:
         if name in columns:
             field = source.schema.field(name)
-            batch = batch.append_column(field, pa.repeat(pa.scalar(value, field.type), len(batch)))
+            one = pa.nulls(1, field.type) if value is None else from_strings([value]).cast(field.type)
+            batch = batch.append_column(field, pa.repeat(one[0], len(batch)))
     return batch
 
 

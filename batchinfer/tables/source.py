@@ -4,7 +4,7 @@ import bisect
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -33,7 +33,7 @@ class Source(ABC):
     """The file's own columns, then its `keys`."""
     starts: tuple[int, ...] | None = None
     """The rows at which reading can begin, if it cannot begin at every row."""
-    keys: tuple[tuple[str, Any], ...] = ()
+    keys: tuple[tuple[str, str | None], ...] = ()
     """Columns with one value for the whole file, from the names of Hive partition folders."""
 
     @abstractmethod

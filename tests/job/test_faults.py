@@ -95,13 +95,13 @@ def test_a_small_file_spreads_over_all_workers_and_a_second_run_does_nothing(ben
         "    (here / f'{os.getpid()}.pid').touch()\n"
         "    while len(list(here.glob('*.pid'))) < 2:\n"
         "        time.sleep(0.05)\n"
-        "    return {'pid': [os.getpid()] * len(batch['id'])}\n"
-        "meet.writes = {'pid': pyarrow.int64()}\n"
+        "    return batch | {'pid': [os.getpid()] * len(batch['prediction'])}\n"
+        "meet.writes = {'prediction': pyarrow.float32(), 'pid': pyarrow.int64()}\n"
     )
-    command = bench.command("--preprocess", f"{bench.folder}/steps.py:meet", "--workers", 2, "--json")
+    command = bench.command("--postprocess", f"{bench.folder}/steps.py:meet", "--workers", 2, "--json")
     first = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
     bench.check(range(200))
     assert len(bench.result()["pid"].unique()) == first["workers"] == 2 and first["parts"] >= 8
     before = snapshot(bench.output)
-    assert bench.run(preprocess=f"{bench.folder}/steps.py:meet", workers=2).rows_processed == 0
+    assert bench.run(postprocess=f"{bench.folder}/steps.py:meet", workers=2).rows_processed == 0
     assert snapshot(bench.output) == before

@@ -97,14 +97,13 @@ def test_paths_in_a_folder_of_images_open_with_the_credentials_of_the_input(benc
     def read(batch):
         places = [locate(path) for path in batch["path"].to_pylist()]
         assert all(place.filesystem.equals(client) for place in places)
-        ids = [int(place.read_bytes()) for place in places]
-        return {"id": ids, "x": features(ids)}
+        return {"x": features([int(place.read_bytes()) for place in places])}
 
     with pytest.MonkeyPatch.context() as patch:
         # Were the input's client not used, this one would be, and never one for AWS itself.
         patch.setenv("AWS_ENDPOINT_URL", f"http://{uri('').rpartition('=')[2]}")
         bench.run(input=uri("in"), feed={}, preprocess=read)
-    bench.check(range(3))
+    bench.check(range(3), table=bench.result().append_column("id", [range(3)]))
 
 
 @pytest.mark.parametrize("option", ["input", "output"])

@@ -1,8 +1,10 @@
 """What a job writes, and what it says of it."""
 
 import json
+import pickle
 import resource
 import subprocess
+import sys
 
 import duckdb
 import pandas as pd
@@ -12,7 +14,10 @@ import pytest
 
 import batchinfer
 from batchinfer import Refused
+from batchinfer.job.local import LocalPool
 from batchinfer.job.report import Stopped
+from batchinfer.runtime.runner import Runner
+from batchinfer.tasks.pipeline import Pipeline
 from tests.job.jobs import FEATURES, rows, snapshot
 
 
@@ -155,3 +160,43 @@ def test_damaged_pages_stop_the_job_and_name_the_file(bench, monkeypatch):
     bench.write("2.parquet", rows(100, 200))
     assert bench.run().rows_processed == 100
     bench.check(range(200))
+
+
+def test_running_out_of_memory_shrinks_what_the_model_gets(bench, monkeypatch):
+    bench.write("t.parquet", rows(0, 2000))
+    batches, run_rows, run = [], Runner.run_rows, Pipeline.run
+    failures = iter([MemoryError()] * 2)
+
+    def short_of_memory(task, table):
+        if error := next(failures, None):
+            raise error
+        return run(task, table)
+
+    monkeypatch.setattr(Pipeline, "run", short_of_memory)
+    monkeypatch.setattr(Runner, "run_rows", lambda *call: batches.append(len(call[1]["x"])) or run_rows(*call))
+    assert bench.run(batch_size=400).retries == 2
+    assert max(batches) == 100
+    bench.check(range(2000))
+
+
+def test_a_worker_imports_nothing_that_only_the_driver_needs(bench, monkeypatch):
+    bench.write("day=1/city=x/t.parquet", rows(0, 20, null_at=[1]))
+    calls, submit = [], LocalPool.submit
+
+    def keep_a_copy(pool, worker, work):
+        calls.append(pickle.dumps((pool._routine, work)))
+        submit(pool, worker, work)
+
+    monkeypatch.setattr(LocalPool, "submit", keep_a_copy)
+    bench.run(row_ids=True, part_rows=20)
+    script = """
+import pickle, sys
+routine, work = pickle.load(sys.stdin.buffer)
+type(routine)._holds_lease = lambda _: True
+routine.open(1)
+assert routine(work).failures.count == 1
+print(*sys.modules)
+"""
+    loaded = subprocess.run([sys.executable, "-c", script], input=calls[0], stdout=subprocess.PIPE, check=True).stdout
+    heavy = {"pandas", "pydantic", "onnx", "typer", "pyarrow.dataset", "cv2", "PIL", "batchinfer.compiler"}
+    assert not heavy.intersection(loaded.decode().split())
