@@ -8,13 +8,14 @@ from typing import Any
 import yaml
 
 from batchinfer import formats
-from batchinfer.cluster.modules import files_of, find_module, module_files
+from batchinfer.cluster.modules import files_of, module_files
 from batchinfer.errors import Refused
 from batchinfer.job.spec import JobSpec
 from batchinfer.storage import is_uri, locate
+from batchinfer.tasks.origins import Reference
+from batchinfer.tasks.vision.dialects import FILE_NAMES
 
 DATA = ("input", "output")
-SIDE_FILES = ("inference.yml", "infer_cfg.yml")
 
 
 def bundle(spec: JobSpec) -> tuple[str, dict[str, str]]:
@@ -40,17 +41,16 @@ def model_files(spec: JobSpec) -> Iterator[Path]:
         if not is_uri(model):
             saved = formats.read(model, spec.params)
             yield from (Path(file) for file in saved.files if not is_uri(file))
-            yield from (path for name in SIDE_FILES if (path := Path(saved.folder.path, name)).is_file())
+            yield from (path for name in FILE_NAMES if (path := Path(saved.folder.path, name)).is_file())
 
 
 def step_files(spec: JobSpec) -> Iterator[Path]:
     for step in (*spec.preprocess, *spec.postprocess):
         if not isinstance(step, str):
             raise Refused("A submitted job's steps must be given by name, as module:function or file.py:function.")
-        target = Path(locate(step.rpartition(":")[0]).path)
         # A module that is not here is taken to be installed on the cluster.
-        if module := find_module(target.name.partition(".")[0], target.parent):
-            yield from module_files([module]).values()
+        if module := Reference(step).file:
+            yield from module_files([Path(locate(module).path)]).values()
 
 
 def other_files(spec: JobSpec) -> Iterator[Path]:

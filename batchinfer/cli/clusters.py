@@ -75,4 +75,5 @@ def stop(job_id: JobId, address: Dashboard = None) -> None:
 
 def describe_job(job: "SubmittedJob") -> str:
     ending = "" if job.exit_code is None else f", exit code {job.exit_code}"
-    return "\n".join(filter(None, [f"{job.id}: {job.state}{ending}", f"Output: {job.output}", job.problem, job.latest]))
+    lines = [f"{job.id}: {job.state}{ending}", job.output and f"Output: {job.output}", job.problem, job.latest]
+    return "\n".join(filter(None, lines))

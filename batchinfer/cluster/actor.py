@@ -31,7 +31,7 @@ class Worker:
             surroundings, routine, arrays = broadcast
             adopt(surroundings)
             threads = cores_per_worker(own_resources(), gpus) if gpus else 1
-            # Read when NumPy's and torch's thread pools start.
+            # Read when Arrow's and torch's thread pools start.
             os.environ["OMP_NUM_THREADS"] = str(threads)
             self.routine = pickle.loads(routine, buffers=arrays)
             self.routine.open(threads)
@@ -67,7 +67,7 @@ def own_resources() -> dict[str, float]:
 
 
 def adopt(surroundings: Surroundings) -> None:
-    if (installed := version("batchinfer")) != surroundings.version:
+    if surroundings.version and (installed := version("batchinfer")) != surroundings.version:
         raise Refused(
             f"The node {ray.util.get_node_ip_address()} has batchinfer {installed}, and the driver has "
             f"{surroundings.version}. Install the same version on every node."

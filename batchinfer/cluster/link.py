@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -39,6 +40,7 @@ def private_environment(folder: Path) -> dict[str, str]:
         | {
             "HOME": str(folder),
             "PYTHONUSERBASE": site.getuserbase(),
+            "OMP_NUM_THREADS": "1",  # Or NumPy starts a thread for every core, in every worker.
             "RAY_TMPDIR": str(folder),
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "RAY_AUTH_MODE": "token",
@@ -97,9 +99,12 @@ class Link:
     def hang_up(self, patience: float) -> None:
         """Let the relay leave its cluster in good order."""
         self.send(None)
-        with contextlib.suppress(BatchinferError):
-            while self.receive(patience) is not None:
-                pass
+        deadline = time.monotonic() + patience
+        with contextlib.suppress(ConnectionError):
+            # As raw bytes, since Ctrl-C may have come in the middle of a message.
+            while self._connection.poll(max(0, deadline - time.monotonic())):
+                if not os.read(self._connection.fileno(), 1 << 16):
+                    break
 
     def close(self) -> None:
         if self._connection.closed:

@@ -1,6 +1,6 @@
 """What a driver and its relay say to each other. Whatever belongs to the job crosses as pickled bytes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from batchinfer.errors import BatchinferError
 
@@ -20,12 +20,12 @@ class Start:
 
 @dataclass(frozen=True)
 class Surroundings:
-    """What a worker needs from the driver's process before it can unpickle the routine."""
+    """What a worker needs before it can unpickle the routine: on a cluster the first two, else the last two."""
 
-    version: str
-    sources: dict[str, bytes]
-    search_path: list[str]
-    home: str | None
+    version: str | None = None
+    sources: dict[str, bytes] = field(default_factory=dict)
+    search_path: list[str] = field(default_factory=list)
+    home: str | None = None
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,21 @@ import ast
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from batchinfer.errors import Refused
+
+LARGEST_SOURCES = 100 << 20
+
+
+def module_sources(modules: Iterable[Path]) -> dict[str, bytes]:
+    files = module_files(modules)
+    sizes = {file: file.stat().st_size for file in files.values()}
+    if sum(sizes.values()) > LARGEST_SOURCES:
+        raise Refused(
+            f"The steps' packages are too large to send to the workers: over {LARGEST_SOURCES >> 20} MiB, most of it "
+            f"in {max(sizes, key=sizes.__getitem__)}. Move the data out, or install the package on every node."
+        )
+    return {name: file.read_bytes() for name, file in files.items()}
+
 
 def module_files(modules: Iterable[Path]) -> dict[str, Path]:
     """The files of these top-level modules and packages, and of those beside them that they import, by relative name.

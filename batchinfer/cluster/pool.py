@@ -28,7 +28,7 @@ from batchinfer.cluster.messages import (
     Submit,
     Surroundings,
 )
-from batchinfer.cluster.modules import module_files
+from batchinfer.cluster.modules import module_sources
 from batchinfer.errors import BatchinferError, Refused
 from batchinfer.job.pool import Died, Event, Routine
 from batchinfer.storage import locate
@@ -183,9 +183,8 @@ class RayPool:
     def _surroundings(self) -> Surroundings:
         if self._private:
             folders = [str(module.parent) for module in self._modules]
-            return Surroundings(version("batchinfer"), {}, folders + search_path(), os.path.expanduser("~"))
-        sources = {name: file.read_bytes() for name, file in module_files(self._modules).items()}
-        return Surroundings(version("batchinfer"), sources, [], None)
+            return Surroundings(search_path=folders + search_path(), home=os.path.expanduser("~"))
+        return Surroundings(version("batchinfer"), module_sources(self._modules))
 
     def _send_counts(self) -> None:
         for (name, labels), amount in self._counts.items():

@@ -47,7 +47,7 @@ class Relay:
         self.gpus = start.gpus_per_worker
         self.inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self.actors: dict[int, Actor] = {}
-        self.actor_class = ray.remote(Worker)
+        self.actor_class = ray.remote(enable_task_events=False)(Worker)
         self.counters = Counters()
         self.broadcast: Any = None
         self.nodes: list[dict[str, Any]] = []

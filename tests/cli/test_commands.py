@@ -53,8 +53,13 @@ def test_options_override_the_file_and_those_not_given_do_not(cli, project):
 
 
 def test_json_is_alone_on_stdout_even_if_a_step_prints(cli, project):
-    step = "import os\ndef loud(batch):\n    print('hello')\n    os.write(1, b'from C')\n    return {'n': batch['id'].tolist()}"
-    (project / "steps.py").write_text(step)
+    (project / "steps.py").write_text(
+        "import os\n"
+        "def loud(batch):\n"
+        "    print('hello')\n"
+        "    os.write(1, b'from C')\n"
+        "    return {'n': batch['id'].tolist()}\n"
+    )
     ended = cli(*RUN, "--json", "--postprocess", "steps:loud")
     assert json.loads(ended.out)["rows_done"] == 40
     assert "hello" in ended.err

@@ -1,4 +1,4 @@
-"""Submission, against a stand-in for the dashboard that really runs what it is sent. test_multinode.py has Ray's own."""
+"""Submission, to a stand-in dashboard that runs what it is sent. test_multinode.py uses the real one."""
 
 import io
 import json

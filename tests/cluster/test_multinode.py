@@ -38,7 +38,7 @@ class Cluster:
 
     def serve(self, machine, service, command=None):
         machine.service = self.services[service]
-        machine.environment |= machine.service["environment"] | IMPATIENT | {"RAY_OVERRIDE_RESOURCES": "{}"}
+        machine.environment |= machine.service["environment"] | IMPATIENT
         if cpus := machine.service.get("cpus"):
             machine.environment["RAY_OVERRIDE_RESOURCES"] = json.dumps({"CPU": cpus})
         machine.server = machine.start(*command or machine.service["command"])
@@ -67,11 +67,17 @@ class Cluster:
         self.laptop.run("python", "-c", script, f"s3://demo/{output}", str(copy))
         return pq.read_table(copy)
 
-    def metric(self, head, name):
-        token = head.environment["RAY_AUTH_TOKEN"]
+    def fetch(self, url):
+        token = self.laptop.environment["RAY_AUTH_TOKEN"]
+        return self.laptop.run("wget", "-qO-", f"--header=Authorization: Bearer {token}", url).stdout
+
+    def await_autoscalers_view(self, pattern):
+        until(lambda: re.search(pattern, self.fetch(f"{DASHBOARD}/api/cluster_status?format=1")), pattern, pause=1)
+
+    def metric(self, name):
         (target,) = yaml.safe_load((ROOT / "deploy/prometheus.yml").read_text())["scrape_configs"][0]["static_configs"]
-        command = ["wget", "-qO-", f"--header=Authorization: Bearer {token}", f"http://{target['targets'][0]}/metrics"]
-        lines = re.findall(rf"^ray_batchinfer_{name}_total\{{.*\}} (\S+)$", self.laptop.run(*command).stdout, re.M)
+        page = self.fetch(f"http://{target['targets'][0]}/metrics")
+        lines = re.findall(rf"^ray_batchinfer_{name}_total\{{.*\}} (\S+)$", page, re.M)
         return sum(map(float, lines))
 
 
@@ -132,8 +138,11 @@ def test_a_job_survives_its_cluster(cluster):
     assert re.search(r"Accuracy: 9\d\.\d%", demo.stdout)
     undisturbed = cluster.rows("out")
 
+    as_in_a_rayjob = ["run", str(ROOT / "configs/digits.yaml"), "--address", "auto"]
+    head.run("batchinfer", *as_in_a_rayjob, "--input", "s3://demo/digits", "--output", "s3://demo/joined")
+    assert_same(cluster.rows("joined"), undisturbed)
     refusals(cluster, head)
-    workers = lose_and_gain_nodes(cluster, head, *workers)
+    workers = lose_and_gain_nodes(cluster, *workers)
     assert_same(cluster.rows("nodes"), undisturbed)
     lose_the_head(cluster, head, workers)
     assert_same(cluster.rows("head"), undisturbed)
@@ -159,11 +168,12 @@ def refusals(cluster, head):
     refused(cluster.laptop.run(*join, "--input", "s3://demo/digits", check=False), "not one of its nodes")
 
 
-def lose_and_gain_nodes(cluster, head, killed, silenced):
+def lose_and_gain_nodes(cluster, killed, silenced):
     for worker in (killed, silenced):
         allow(worker, 3)
     submit = cluster.laptop.start("batchinfer", "submit", *job("s3://demo/nodes"), "--wait", folder=str(cluster.folder))
     await_hold(killed, silenced)
+    cluster.await_autoscalers_view(r"'CPU': 1.0}: 1\+ pending")
 
     killed.kill()
     cluster.network.cut_off(silenced)
@@ -179,13 +189,14 @@ def lose_and_gain_nodes(cluster, head, killed, silenced):
     cluster.serve(silenced, "worker")
     await_hold(silenced)
 
-    until(lambda: cluster.metric(head, "retries") == 2, "the retries to be counted", pause=1)
-    assert cluster.metric(head, "rows") > 450  # The demo's, and this job's so far.
-    assert cluster.metric(head, "stage_seconds") > 0
+    until(lambda: cluster.metric("retries") == 2, "the retries to be counted", pause=1)
+    assert cluster.metric("rows") > 450  # The demo's, and this job's so far.
+    assert cluster.metric("stage_seconds") > 0
     assert not list(added.path("/tmp/ray/session_latest").glob("runtime_resources/working_dir_files/*"))
 
-    for worker in (added, silenced):
-        allow(worker, None)
+    allow(added, None)
+    cluster.await_autoscalers_view(r"1.0/2.0 CPU")  # With only the held part left, the idle worker is let go.
+    allow(silenced, None)
     assert submit.wait(240) == 0, submit.log.read_text()
     return [added, silenced]
 

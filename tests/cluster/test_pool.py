@@ -1,5 +1,6 @@
 """The pool on a real private Ray."""
 
+import contextlib
 import importlib
 import os
 import signal
@@ -180,6 +181,15 @@ def test_a_second_pool_is_on_its_own_and_reports_a_refusal_and_the_loss_of_ray(p
         second.close()
     assert not Path(folder).exists()
     assert call(pool, worker, "echo", "undisturbed") == "undisturbed"
+
+
+def test_a_worker_that_ray_ends_for_memory_is_reported_so(monkeypatch):
+    monkeypatch.setenv("RAY_memory_usage_threshold", "0.0001")
+    with contextlib.closing(RayPool(workers=1)) as pool:
+        pool.broadcast(Caller())
+        pool.submit(pool.add(), ("echo", None, 600))
+        (death,) = until(lambda: [event for event in pool.poll(1) if isinstance(event, Died)], "the worker's end")
+    assert (death.out_of_memory, death.preempted) == (True, False)
 
 
 def test_more_workers_than_cores_are_refused_before_anything_starts():
