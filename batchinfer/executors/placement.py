@@ -12,6 +12,7 @@ from batchinfer.executors.settings import Settings
 _EXACT_IN_FLOAT32 = 2**24
 _SMALL_RESULTS = {"ArgMax", "ArgMin", "CheckIndex", "NonZero", "Shape", "Size"}
 _GROWING = {"BitShift", "CumSum", "Einsum", "MatMul", "Mul", "Pow", "ReduceProd", "ReduceSum"}
+_OVERFLOWING = {"Add", "Cast", "Mul", "Sub"}  # OpenVINO saturates where Paddle wraps.
 _PEEPHOLES = 7  # An input of LSTM that OpenVINO ignores.
 _WRONG_ON_OPENVINO: set[str] = set()
 
@@ -59,6 +60,15 @@ def _is_wide_integer(value: ir.Value) -> bool:
     return value.dtype is not None and value.dtype.is_integer() and value.dtype.bitwidth >= 32
 
 
+def _is_narrow_integer(value: ir.Value) -> bool:
+    return value.dtype is not None and value.dtype.is_integer() and value.dtype.bitwidth < 32
+
+
+def _is_sliced(value: ir.Value) -> bool:
+    maker = value.producer()
+    return maker is not None and maker.op_type == "Slice"
+
+
 def _is_large_constant(value: ir.Value) -> bool:
     if value.const_value is None or not _is_wide_integer(value):
         return False
@@ -92,7 +102,9 @@ def _beyond_openvino(nodes: list[ir.Node]) -> set[ir.Node]:
             node.op_type in _WRONG_ON_OPENVINO
             or (node.op_type == "GridSample" and len(inputs[0].shape or ()) != 4)
             or (node.op_type == "LSTM" and len(node.inputs) > _PEEPHOLES and node.inputs[_PEEPHOLES] is not None)
-            or (node.op_type == "Mod" and _is_wide_integer(inputs[0]))
+            or (node.op_type == "Mod" and not _is_wide_integer(inputs[0]))  # It rounds x - trunc(x / y) * y.
+            or (node.op_type == "GatherElements" and _is_sliced(inputs[0]))  # It drops the slice.
+            or (node.op_type in _OVERFLOWING and _is_narrow_integer(node.outputs[0]))
             or not large.isdisjoint(touched)
             or any(value.dtype == ir.DataType.DOUBLE for value in touched)
         ):

@@ -114,7 +114,7 @@ def sigmoid_cross_entropy(
     ignore_index: int = _IGNORED,
 ) -> Value:
     counted = ~label.cast(np.int32).equals(ignore_index)
-    weight = 1 if pos_weight is None else (pos_weight - 1) * label + 1
+    weight = 1 if pos_weight is None else pos_weight  # The exporter has already blended it with the label.
     loss = g.op("Where", counted, (1 - label) * x + _softplus(g, -x) * weight, g.like(x, 0))
     return loss / maximum(g.op("ReduceSum", counted.cast(x.dtype), keepdims=0), 1e-5) if normalize else loss
 

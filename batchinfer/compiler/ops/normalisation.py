@@ -43,8 +43,8 @@ def batch_norm(
 
 
 @op("affine_channel(x=X, scale=Scale, bias=Bias) -> Out", "affine_channel(x, scale, bias)")
-def affine_channel(g: Builder, x: Value, scale: Value, bias: Value, *, data_layout: str = "NCHW") -> Value:
-    return _affine(x, scale, bias, data_layout)
+def affine_channel(g: Builder, x: Value, scale: Value, bias: Value, *, data_layout: str = "AnyLayout") -> Value:
+    return _affine(x, scale, bias, "NCHW" if data_layout == "NCHW" else "NHWC")
 
 
 @op("data_norm(x=X, count=BatchSize, total=BatchSum, squares=BatchSquareSum) -> Y")

@@ -10,6 +10,7 @@ import numpy as np
 
 from batchinfer.compiler import lod
 from batchinfer.compiler.builder import Builder
+from batchinfer.compiler.inference import Sizes
 from batchinfer.compiler.registry import Family
 from batchinfer.compiler.rows import keeps_rows
 from batchinfer.compiler.value import Value
@@ -149,7 +150,7 @@ def distribute_proposals(
     pixel_offset: bool = True,
 ) -> tuple[list[Value], list[Value], Value]:
     """Sends each box to the level that suits its size. The last result restores their order once levels are joined."""
-    outputs = [(np.int32, [boxes.shape[0], 1])]
+    outputs: list[tuple[Any, Sizes]] = [(np.int32, [None, 1])]
     outputs += [(boxes.dtype, [None, 4]), (np.int64, [None])] * (max_level - min_level + 1)
     attrs = {"lowest": min_level, "highest": max_level, "level": refer_level, "side": refer_scale}
     order, *levels = g.kernel(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from batchinfer.compiler.builder import Builder
-from batchinfer.compiler.ops.spatial import along, item, maximum, positions
+from batchinfer.compiler.ops.spatial import along, item, positions
 from batchinfer.compiler.registry import Family
 from batchinfer.compiler.value import Operand, Value
 
@@ -47,7 +47,7 @@ def affine_grid(g: Builder, theta: Value, *, output_shape: Operand, align_corner
     grid = column(count)
     for axis in range(count):
         place, size = positions(g, item(sizes, axis)).cast(theta.dtype), item(sizes, axis).cast(theta.dtype)
-        place = place * 2 / maximum(size - 1, 1) - 1 if align_corners else (place * 2 + 1) / size - 1
+        place = place * 2 / (size - 1) - 1 if align_corners else (place * 2 + 1) / size - 1
         grid = grid + along(place, axis, count + 1) * column(count - 1 - axis)
     return grid
 
