@@ -13,7 +13,7 @@ from batchinfer.errors import Refused
 from batchinfer.job.spec import JobSpec
 from batchinfer.storage import is_uri, locate
 from batchinfer.tasks.origins import Reference
-from batchinfer.tasks.vision.dialects import FILE_NAMES
+from batchinfer.tasks.vision import FILE_NAMES
 
 DATA = ("input", "output")
 

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import threading
+import warnings
 from collections.abc import Iterator
 from typing import IO, TYPE_CHECKING, Any
 
@@ -37,6 +38,7 @@ class TiffSource(ImageSource):
     def examine(self) -> None:
         from PIL import TiffImagePlugin
 
+        quiet_pillow()
         self.rows = 1
         # Pillow raises nearly anything at a damaged file.
         with self.open() as file, contextlib.suppress(Exception):
@@ -63,6 +65,11 @@ def open_pdf(content: bytes | IO[bytes]) -> Iterator[Any]:
             yield document
     except pypdfium2.PdfiumError as error:
         raise InputError(f"The PDF is corrupt, truncated or locked with a password: {error}") from None
+
+
+def quiet_pillow() -> None:
+    """What matters about a damaged file goes into its row's error. `catch_warnings` is not safe among threads."""
+    warnings.filterwarnings("ignore", module=r"PIL\.")
 
 
 def tiff_frames(image: "Image") -> list[int]:

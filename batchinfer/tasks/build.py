@@ -19,11 +19,10 @@ from batchinfer.tasks.steps import Step
 from batchinfer.tasks.task import Task
 from batchinfer.tasks.tensors import RunModel
 from batchinfer.tasks.user import UserStep
+from batchinfer.tasks.vision import FILE_NAMES
 
 if TYPE_CHECKING:
     from batchinfer.tasks.options import TaskOptions
-
-_OWN_STEPS = ("inference.yml", "infer_cfg.yml")
 
 
 def build_task(options: "TaskOptions", input_schema: pa.Schema, sample: Callable[[], pa.Table] | None = None) -> Task:
@@ -66,7 +65,7 @@ def _uses_own_steps(options: "TaskOptions", saved: SavedModel, schema: pa.Schema
     feeds = {name for port in saved.program.feeds for name in (port.name, port.alias)}
     if not options.column and any(field.name in feeds and holds_numbers(field) for field in schema or []):
         return False
-    return any((saved.folder / name).is_file() for name in _OWN_STEPS)
+    return any((saved.folder / name).is_file() for name in FILE_NAMES)
 
 
 def _tensor_steps(options: "TaskOptions", saved: SavedModel) -> list[Step]:

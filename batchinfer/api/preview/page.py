@@ -120,7 +120,8 @@ def _card(row: Row, drawn: str | None) -> Markup:
     values = [[name, value] for name, value in row.values.items() if name not in hidden and value != row.file.path]
     picture = _picture(row, row.values[drawn] if drawn else []) if row.image else tag("p", row.no_image, class_="note")
     place = row.file.path if row.file.rows == 1 else f"{row.file.path}, row {row.number}"
-    return tag("figure", picture, _table([], values[-_MOST_COLUMNS:]), tag("p", place, class_="note"))
+    table = tag("div", _table([], values[-_MOST_COLUMNS:]), class_="values")
+    return tag("figure", picture, table, tag("p", place, class_="note"))
 
 
 def _picture(row: Row, found: list[dict[str, Any]]) -> Markup:

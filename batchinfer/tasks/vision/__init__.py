@@ -1,1 +1,4 @@
-"""The image tasks. Workers import the steps; `build`, `dialects`, `graphs`, `names` and `settings` are the driver's."""
+"""The image tasks. Only the driver imports `build`, `dialects`, `graphs`, `names`, `recipes` and `settings`."""
+
+FILE_NAMES = ("inference.yml", "infer_cfg.yml")
+"""The files, beside a model, that say how to run it."""

@@ -5,17 +5,17 @@ Pillow decodes, because OpenCV accepts truncated files and its codecs write to s
 
 import contextlib
 import ctypes
+import functools
 import io
 import re
 import threading
-import warnings
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError, _imaging
 
 from batchinfer.errors import BatchinferError, InputError
 from batchinfer.program import Array
-from batchinfer.tables.pages import open_pdf, tiff_frames
+from batchinfer.tables.pages import open_pdf, quiet_pillow, tiff_frames
 
 MOST_PIXELS = 120_000_000
 PDF_DPI = 200
@@ -37,16 +37,16 @@ _PDF = re.compile(rb"(\xef\xbb\xbf)?\s*%PDF")
 _tiff = threading.local()
 
 
-@ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_void_p)
 def _note_tiff_error(function: bytes | None, *_: object) -> None:
     """libtiff prints its errors unless it has a handler, and reports damage to a fax in no other way."""
     if function and b"Decode" in function:
         _tiff.damaged = True
 
 
+_TIFF_HANDLER = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_void_p)(_note_tiff_error)
 with contextlib.suppress(AttributeError):  # Builds that link libtiff statically do not export it.
-    ctypes.CDLL(Image.core.__file__).TIFFSetErrorHandler(_note_tiff_error)
-warnings.filterwarnings("ignore", module=r"PIL\.")
+    ctypes.CDLL(_imaging.__file__).TIFFSetErrorHandler(_TIFF_HANDLER)
+quiet_pillow()
 
 
 def decode(data: bytes, page: int | None = None) -> Array:
@@ -93,9 +93,15 @@ def _open(data: bytes, page: int | None) -> Image.Image:
         image.verify()
         return Image.open(io.BytesIO(data), formats=["PNG"])
     if image.format == "TIFF":
-        frames = tiff_frames(image)
+        frames = _tiff_frames(data)
         image.seek(frames[_page_index(page, len(frames))])
     return image
+
+
+@functools.lru_cache(maxsize=1)
+def _tiff_frames(data: bytes) -> list[int]:
+    """Finding them reads every page's tags, and the next row is likely to be the same file's next page."""
+    return tiff_frames(Image.open(io.BytesIO(data), formats=["TIFF"]))
 
 
 def _render_pdf(data: bytes, page: int | None) -> Array:

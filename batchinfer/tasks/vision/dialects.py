@@ -13,10 +13,9 @@ from pydantic import Field, ValidationError, validate_call
 from batchinfer.errors import Refused, nearest
 from batchinfer.storage import Location
 from batchinfer.tasks.options import TaskName
+from batchinfer.tasks.vision import FILE_NAMES
 from batchinfer.tasks.vision.settings import LINE_WIDTHS, Deviation, Mean, Pixels, Scale, Side, Sides
 from batchinfer.tasks.vision.transforms import Crop, Pad, PadBlank, Resize, ResizeShort, Transform
-
-FILE_NAMES = ("inference.yml", "infer_cfg.yml")
 
 _NULLS = ("", "~", "null", "Null", "NULL", "None")
 _BY_CODE = ("nearest", "linear", "cubic", "area", "lanczos")
@@ -107,7 +106,7 @@ class _Reader:
             "Topk": self.top,
             "ClsPostProcess": self.top,
         }
-        after = dict(content["PostProcess"])
+        after = {} if content.get("PostProcess", "") in _NULLS else {**content["PostProcess"]}
         named = {after.pop("name"): after} if "name" in after else after
         for name, arguments in named.items():
             if name not in ("main_indicator", "SavePreLabel"):

@@ -8,7 +8,7 @@ import numpy as np
 from batchinfer.compiler.compile import feed_spec
 from batchinfer.compiler.ends import Before, Ends
 from batchinfer.compiler.value import Value
-from batchinfer.errors import Refused
+from batchinfer.errors import ModelError, Refused
 from batchinfer.formats.saved import SavedModel
 from batchinfer.program import TensorSpec
 from batchinfer.program.prune import prune, used_scope
@@ -58,14 +58,22 @@ class ImageModel:
         before = Before(spec, lambda pixels: self._normalised(pixels, recipe))
         ends = Ends({spec.name: before}, lambda fetches: after(*fetches.values()))
         scope = used_scope(self.program, self.saved.scope)
-        runner = build_runner(self.program, scope, options.engine, ends=ends, batch_size=options.batch_size)
+        try:
+            runner = build_runner(self.program, scope, options.engine, ends=ends, batch_size=options.batch_size)
+        except ModelError as error:
+            if self.size in (None, recipe.shape[:2]):
+                raise
+            raise Refused(
+                f"The model takes images of {[self.height, self.width]}, but the steps give {list(recipe.shape[:2])}. "
+                f"Change the sizes in the settings. {error}"
+            ) from None
         return Network(runner, spec.name, recipe, self.saved.digest)
 
     def _normalised(self, pixels: Value, recipe: Recipe) -> Value:
         axis, channels = 3 if self.channels_last else 1, len(recipe.mean)
         x = (pixels if self.channels_last else pixels.transpose(0, 3, 1, 2)).cast(np.float32)
         mean, std = (np.reshape(values, [channels] + [1] * (3 - axis)) for values in (recipe.mean, recipe.std))
-        gain, shift = recipe.scale / std, -mean / std
+        gain, shift = (x.g.like(x, numbers) for numbers in (recipe.scale / std, -mean / std))
         if recipe.masked:  # Padding is 0 in every channel; elsewhere the last channel is 255.
             return (x.slice(axis, 0, channels) * gain + x.slice(axis, channels) * (shift / 255)).cast(self.image.dtype)
         return (x * gain + shift).cast(self.image.dtype)

@@ -11,6 +11,8 @@ import numpy as np
 from batchinfer.program import Array
 
 _TALL = 1.5
+_LONGEST_CUT = 20_000
+"""OpenCV warps no image with a side of 32,768 pixels."""
 _SAME_DIRECTION = np.radians(20)
 
 
@@ -46,6 +48,9 @@ def lengthwise(quads: Sequence[Array]) -> list[Array]:
 
 def cut(pixels: Array, quad: Array) -> Array:
     """The quad's pixels, turned upright."""
+    if max(size(quad)) > _LONGEST_CUT:
+        half = cv2.resize(pixels, [-(-side // 2) for side in pixels.shape[1::-1]], interpolation=cv2.INTER_AREA)
+        return cut(half, quad / 2)
     height, width = (max(int(side + 1e-3), 1) for side in size(quad))
     last = np.array(pixels.shape[1::-1]) - 1
     left, top = np.floor(quad.min(axis=0) - 2).clip(0, last).astype(int)

@@ -10,8 +10,8 @@ from batchinfer.tasks.options import listed, validate
 from batchinfer.tasks.vision.detection import BoxUnits
 from batchinfer.tasks.vision.transforms import Color, Interpolation
 
-# Every shape costs an engine time and memory, and every padded pixel costs time: these steps waste about a twentieth.
-LINE_WIDTHS = (*range(320, 768, 64), *range(768, 1536, 128), *range(1536, 2560, 256), 2560, 2880, 3200)
+# Every shape costs an engine time and memory, and every padded pixel costs time: these pad a line by about 4%.
+LINE_WIDTHS = (*range(320, 512, 32), *range(512, 1280, 64), *range(1280, 2048, 128), 2048, 2304, 2560, 2880, 3200)
 
 
 def _fraction(value: Any) -> Any:
