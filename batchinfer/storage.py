@@ -18,11 +18,12 @@ from batchinfer.errors import Refused
 
 # Not urlsplit: secrets are pasted with their slashes, and keys and globs hold `?`, `#` and spaces.
 _URI = re.compile(
-    r"(?P<scheme>[A-Za-z][A-Za-z0-9+.-]+)://"
-    r"(?:(?P<user>[^/:@]*):(?!\d+/)(?P<secret>[^@]*)@)?"
+    r"(?P<scheme>(?P<portless>s3a?|gs|gcs)|[A-Za-z][A-Za-z0-9+.-]+)://"
+    r"(?:(?P<user>[^/:@]*):(?(portless)|(?!\d+/))(?P<secret>[^@]*(?:@[^/@]*)*)@)?"
     r"(?P<host>[^/?]*)(?P<path>.*?)(?P<query>\?\w+=.*)?",
     re.DOTALL,
 )
+_UNUSABLE = re.compile("[\0\ud800-\udfff]")  # Python keeps bytes that are not UTF-8 as surrogates.
 _LOCAL = fs.LocalFileSystem()
 _OBJECT_STORES = {"s3", "gcs", "abfs"}
 TEMPORARY_SUFFIX = ".batchinfer-tmp"
@@ -165,7 +166,11 @@ def locate(where: str | os.PathLike[str] | Location) -> Location:
     text = os.fspath(where)
     uri = _URI.fullmatch(text)
     if uri is None:
-        return Location(Path(os.path.abspath(os.path.expanduser(text))).as_posix())
+        text = Path(os.path.abspath(os.path.expanduser(text))).as_posix()
+    if _UNUSABLE.search(text):
+        raise Refused(f"Cannot use the path {redact(text)!r}: it is not valid UTF-8. Rename it.")
+    if uri is None:
+        return Location(text)
     scheme = uri["scheme"].lower()
     if scheme == "file":
         return locate(unquote(uri["path"]))
@@ -178,7 +183,8 @@ def locate(where: str | os.PathLike[str] | Location) -> Location:
         filesystem, root = _filesystem(f"{scheme}://{login}{uri['host']}/{uri['query'] or ''}", _store_settings())
     except (pa.ArrowException, OSError, ValueError, ImportError) as error:
         reason = re.sub(r"\S+://\S+", "the URI", str(error))  # Arrow repeats the URI, secrets and all.
-        raise Refused(f"Cannot use {redact(text)}: {reason}") from None
+        cure = "Give a local path, or a URI such as s3://BUCKET/KEY."
+        raise Refused(f"Cannot use {redact(text)}: {reason.removesuffix(': the URI')}. {cure}") from None
     return Location(root + uri["path"].rstrip("/"), filesystem, origin, root)
 
 

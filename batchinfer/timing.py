@@ -9,12 +9,17 @@ from contextlib import contextmanager
 profile_ops = False
 """Whether engines that start from now on also report their time by Paddle op, as stages named `op:<type>`."""
 
+last_added = 0.0
+"""When a stage last ended, by `time.monotonic`: the sign that this process is getting on."""
+
 _seconds: defaultdict[str, float] = defaultdict(float)
 _lock = threading.Lock()
 
 
 def add(name: str, seconds: float) -> None:
+    global last_added
     with _lock:
+        last_added = time.monotonic()
         _seconds[name] += seconds
 
 

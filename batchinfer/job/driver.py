@@ -1,6 +1,7 @@
 """The one loop that keeps a pool of workers busy until every part is committed."""
 
 import errno
+import itertools
 import logging
 import time
 from collections.abc import Iterable
@@ -42,6 +43,9 @@ class Ledger(Protocol):
 
     def promise(self, parts: Iterable[Span]) -> None: ...
 
+    def pulse(self, assignment: int) -> float:
+        """How many seconds into it its worker last reported getting on; 0 if it has not."""
+
     def check(self) -> None:
         """Raise if this run may not go on."""
 
@@ -59,6 +63,7 @@ class Driver:
         self._hungry: dict[int, Worker] = {}
         self._losses_in_a_row = 0
         self._next_census = HOPELESS_ROWS
+        self._numbers = itertools.count()
         if spec.precision != "fp32":
             self._recovery.again(Comparison(first_rows(plan.record.spans, SAMPLE_ROWS)))
 
@@ -77,7 +82,8 @@ class Driver:
         self._ledger.check()
         now = time.monotonic()
         for worker in list(self._crew.ready.values()):
-            if worker.queue and now - worker.since > (timeout := self._timeout(worker.queue[0])):
+            if worker.queue and self._is_hung(worker.queue[0], now - worker.since):
+                timeout = self._timeout(worker.queue[0])
                 worker.queue[0].timeouts += 1
                 self._pool.remove(worker.number)
                 self._gone(worker.number, f"the worker hung for over {timeout:.0f} s (see --part-timeout)")
@@ -125,11 +131,24 @@ class Driver:
 
     def _assignment(self, work: Work) -> Assignment:
         pieces = [piece for span in work.spans for piece in self._plan.numbering.pieces(span)]
+        work.assignment, work.active_for = next(self._numbers), 0.0
         if isinstance(work, Part):
-            return Assignment(pieces, work.spans[0], crashed_in(work), work.step, self._recovery.shrinks)
+            return Assignment(
+                work.assignment, pieces, work.spans[0], crashed_in(work), work.step, self._recovery.shrinks
+            )
         return Assignment(
-            pieces, None, crashed_in(work), shrinks=self._recovery.shrinks, compare=isinstance(work, Comparison)
+            work.assignment,
+            pieces,
+            None,
+            crashed_in(work),
+            shrinks=self._recovery.shrinks,
+            compare=isinstance(work, Comparison),
         )
+
+    def _is_hung(self, work: Work, seconds: float) -> bool:
+        if seconds - work.active_for > self._timeout(work):
+            work.active_for = max(work.active_for, self._ledger.pulse(work.assignment))
+        return seconds - work.active_for > self._timeout(work)
 
     def _timeout(self, work: Work) -> float:
         if self._spec.part_timeout is not None:

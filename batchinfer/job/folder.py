@@ -17,6 +17,7 @@ from batchinfer.tables.sink import PART_NAME, PartEncoder
 
 _FAILURES_KEY = "batchinfer.failures"
 _MARK_SUFFIX = ".failed"
+_PULSE_SUFFIX = ".pulse"
 _THREADS = 16
 
 
@@ -80,6 +81,9 @@ class OutputFolder:
         """Says that a part may have failed rows, so that no other part's footer need be read."""
         return self.state / (self.part(generation, span).name.removesuffix(".parquet") + _MARK_SUFFIX)
 
+    def pulse(self, run: str, assignment: int) -> Location:
+        return self.state / f"{run}-{assignment}{_PULSE_SUFFIX}"
+
     def commit(self, generation: str, span: Span, data: pa.Buffer, failures: Failures) -> None:
         with timing.stage("write"):
             if failures.count:
@@ -113,6 +117,7 @@ class OutputFolder:
             failures = threads.map(_read_failures, (self.part(generation, span) for span in marked))
             contents.failures = {span: found for span, found in zip(marked, failures, strict=True) if found.count}
         contents.leftovers += [mark for mark in marks if not mark.name.startswith(f"part-{generation}-")]
+        contents.leftovers += [file for name, file in state.items() if name.endswith(_PULSE_SUFFIX)]
         if self.promises.name in state:
             contents.promised = self._read_promises(generation)
         return contents

@@ -14,6 +14,8 @@ PART_BYTES = 64 << 20
 """A worker holds its part in memory until it is whole."""
 PARTS_PER_WORKER = 4
 _MEMORY = 0.7
+_FAILED_SHARE = 0.9
+_FAILED_ROWS = 128
 
 
 class Pace:
@@ -22,7 +24,7 @@ class Pace:
     def __init__(self, job_rows: int, part_rows: int | None = None) -> None:
         self._job_rows, self._part_rows = job_rows, part_rows
         self._rows = self._seconds = self._reading = self._bytes = 0.0
-        self._largest = 0
+        self._largest = self._largest_good = 0
 
     @property
     def measured(self) -> bool:
@@ -34,11 +36,17 @@ class Pace:
         return self._part_rows or (self._rows_in(LEAST_SECONDS) if self.measured else 1)
 
     def record(self, rows: int, outcome: Outcome) -> None:
-        self._largest = max(self._largest, rows)
-        self._rows = self._rows * _MEMORY + rows
-        self._seconds = self._seconds * _MEMORY + max(outcome.seconds - outcome.stages.get("seek", 0.0), 1e-6)
-        self._reading = self._reading * _MEMORY + outcome.stages.get("read", 0.0)
-        self._bytes = self._bytes * _MEMORY + outcome.size
+        # A row that fails takes almost no time, and so says little about the others.
+        telling = outcome.failures.count < _FAILED_SHARE * rows
+        if self._largest_good > _FAILED_ROWS and not telling:
+            return
+        memory = 0.0 if telling and not self._largest_good else _MEMORY
+        self._largest_good = max(self._largest_good, rows * telling)
+        self._largest = max(self._largest, rows if telling else min(rows, _FAILED_ROWS))
+        self._rows = self._rows * memory + rows
+        self._seconds = self._seconds * memory + max(outcome.seconds - outcome.stages.get("seek", 0.0), 1e-6)
+        self._reading = self._reading * memory + outcome.stages.get("read", 0.0)
+        self._bytes = self._bytes * memory + outcome.size
 
     def seconds(self, rows: int) -> float:
         return rows * self._seconds / self._rows if self.measured else math.inf

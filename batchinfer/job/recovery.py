@@ -24,6 +24,10 @@ _BACKOFF_SECONDS = 0.5
 @dataclass(eq=False)
 class Work:
     spans: list[Span]
+    assignment: int = 0
+    """The number of its latest attempt."""
+    active_for: float = 0.0
+    """Seconds into that attempt at which its worker is last known to have got on."""
     losses: int = 0
     timeouts: int = 0
     storage_errors: int = 0

@@ -17,6 +17,7 @@ from batchinfer.errors import BatchinferError, Refused
 from batchinfer.job.failures import Failures
 from batchinfer.job.folder import OutputFolder, finish_part
 from batchinfer.job.precision import measure_drift
+from batchinfer.job.pulse import pulsing
 from batchinfer.job.report import Drift
 from batchinfer.job.spans import Span
 from batchinfer.tables.buffers import from_strings
@@ -33,6 +34,8 @@ _LOOKS = 6
 
 @dataclass(frozen=True)
 class Assignment:
+    number: int
+    """Of its own in the run."""
     pieces: list[Piece]
     part: Span | None = None
     """None for a trial, which writes nothing."""
@@ -107,6 +110,7 @@ class PartRoutine:
     """Some input files, to tell whether a node sees the input."""
     on_gpu: bool = False
     profile: bool = False
+    timeout: float | None = None
     _shrinks: int = field(default=0, init=False)
 
     def open(self, threads: int) -> None:
@@ -119,6 +123,10 @@ class PartRoutine:
         self._overlap = self.on_gpu or threads != 1 or not all(file.location.is_local for file in self.witnesses)
 
     def __call__(self, assignment: Assignment) -> Outcome:
+        with pulsing(self.folder.pulse(self.run, assignment.number), self.timeout):
+            return self._do(assignment)
+
+    def _do(self, assignment: Assignment) -> Outcome:
         began = time.perf_counter()
         while self._shrinks < assignment.shrinks:
             self._shrinks += 1

@@ -13,6 +13,7 @@ from batchinfer.job.lease import Lease
 from batchinfer.job.plan import Plan, make_plan
 from batchinfer.job.pool import Pool
 from batchinfer.job.prepare import Job
+from batchinfer.job.pulse import read_pulse
 from batchinfer.job.report import OnProgress, Report, Stopped
 from batchinfer.job.routine import SUPERSEDED, PartRoutine
 from batchinfer.job.spans import Span, merged, total
@@ -69,6 +70,7 @@ class _Run:
                         job.witnesses,
                         on_gpu=job.spec.device == "cuda",
                         profile=job.spec.profile,
+                        timeout=job.spec.part_timeout,
                     )
                 )
                 Driver(pool, plan, self, job.spec, self._tally, on_progress).run()
@@ -84,6 +86,9 @@ class _Run:
     def promise(self, parts: Iterable[Span]) -> None:
         self.check()
         self._folder.promise(self._generation, parts)
+
+    def pulse(self, assignment: int) -> float:
+        return read_pulse(self._folder.pulse(self._lease.run, assignment))
 
     def check(self) -> None:
         if self._lease.lost:

@@ -58,7 +58,7 @@ class JobSpec(TaskOptions):
     part_rows: PositiveInt | None = None
     """In place of sizes that follow the measured speed."""
     part_timeout: PositiveFloat | None = None
-    """Seconds after which a worker that is still on one part counts as hung."""
+    """Seconds without progress on a part after which a worker counts as hung."""
     start_timeout: PositiveFloat = 600.0
     """Seconds for which the job may be without any worker."""
 

@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 
 from batchinfer.job.failures import Failures
+from batchinfer.job.pace import PART_SECONDS
 from batchinfer.job.report import Drift, Progress
 from batchinfer.job.routine import Outcome
 
@@ -35,7 +36,8 @@ class Tally:
         return self.rows_processed / max(self._latest - self._began, 1e-6)
 
     def progress(self, workers: int, pending: int) -> Progress:
-        rate, left = self.rows_per_second, None
-        if rate:
-            left = max(0.0, (self.rows - self.rows_done) / rate - (time.monotonic() - self._latest))
+        # Between commits the time left counts down. After a longer silence than a part takes, the rate falls instead.
+        silence = time.monotonic() - self._latest
+        rate = self.rows_processed / max(self._latest - self._began + max(0.0, silence - PART_SECONDS), 1e-6)
+        left = max(0.0, (self.rows - self.rows_done) / rate - min(silence, PART_SECONDS)) if rate else None
         return Progress(self.rows, self.rows_done, self.failed_rows, rate, left, workers, pending)

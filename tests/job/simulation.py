@@ -13,6 +13,7 @@ import pytest
 from batchinfer.job import crew, driver, recovery, tally
 from batchinfer.job.failures import Failures
 from batchinfer.job.pool import Died, Ready, Returned
+from batchinfer.job.pulse import PULSE_SECONDS
 from batchinfer.job.routine import Assignment, Outcome
 from batchinfer.job.spans import Numbering, Span
 from batchinfer.job.spec import JobSpec
@@ -34,6 +35,9 @@ class Simulation:
     group_rows: int = 1000
     bytes_per_row: int = 10
     headroom: int = 0
+    quick_rows: int = 0
+    """So many at the start take no time."""
+    quick_rows_fail: bool = False
     fault: Callable[["Simulation", int, Assignment], object] = lambda *_: None
     """The event that ends an assignment in place of its result, or HANG."""
     random: "random.Random" = field(default_factory=lambda: random.Random(0))
@@ -41,7 +45,7 @@ class Simulation:
     def run(self, **options) -> "Simulation":
         self.now, self.parts, self.promised, self.promises = 0.0, {}, set(), 0
         self.queues, self.waiting, self.positions = {}, deque(), {}
-        self.skipped, self.removed, self.progress = 0, {}, []
+        self.skipped, self.removed, self.progress, self.began = 0, {}, [], {}
         self._events, self._numbers, self._order = [], itertools.count(), itertools.count()
         starts = tuple(range(0, self.rows, self.group_rows))
         self.source = ParquetSource(Location("/table"), 1, 1, self.rows, starts=starts)
@@ -67,6 +71,10 @@ class Simulation:
 
     def promise(self, parts):
         self.promised, self.promises = set(parts), self.promises + 1
+
+    def pulse(self, assignment):
+        began = self.began.get(assignment)
+        return 0 if began is None else (self.now - began) // PULSE_SECONDS * PULSE_SECONDS
 
     def check(self):
         assert self.now < 1e6
@@ -121,12 +129,19 @@ class Simulation:
         position, group = self.positions.get(worker, -1), self.source.start_before(start)
         skipped = start - (position if group <= position <= start else group)
         self.positions[worker], self.skipped = stop, self.skipped + skipped
-        work = (stop - start) * self.seconds_per_row * self.random.uniform(0.9, 1.1)
+        quick = max(0, min(stop, self.quick_rows) - start)
+        work = (stop - start - quick) * self.seconds_per_row * self.random.uniform(0.9, 1.1)
         stages = {"read": work * self.read_share, "seek": skipped * self.seconds_per_row * self.read_share}
         seconds = 0.002 + work + stages["seek"]
-        outcome = Outcome(Failures(len(assignment.crashed)), seconds, (stop - start) * self.bytes_per_row, stages)
+        outcome = Outcome(
+            Failures(len(assignment.crashed) + quick * self.quick_rows_fail),
+            seconds,
+            (stop - start) * self.bytes_per_row,
+            stages,
+        )
         event = self.fault(self, worker, assignment) or Returned(worker, outcome)
         if event is not HANG:
+            self.began[assignment.number] = self.now
             self._later(seconds, worker, event)
 
     def _later(self, seconds, worker, event):

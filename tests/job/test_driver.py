@@ -70,6 +70,16 @@ def test_rows_that_take_their_worker_down_fail_alone(poisoned, fault, reason):
     assert done.tally.retries <= 6 * len(poisoned)
 
 
+def test_a_part_that_is_far_slower_than_expected_is_not_taken_for_hung():
+    done = Simulation(200_000, lambda _: 1, quick_rows=30_000).run()
+    assert max(part.rows for part in done.parts) * 0.01 > 300 and done.tally.retries == 0
+
+
+def test_rows_that_fail_quickly_do_not_make_the_next_part_long():
+    done = Simulation(200_000, lambda _: 1, quick_rows=30_000, quick_rows_fail=True).run(max_errors=30_000)
+    assert max(part.rows for part in done.parts) * 0.01 < 60
+
+
 def test_preemption_does_not_count_against_a_part():
     left = iter(range(200))
 
@@ -132,6 +142,13 @@ def test_idle_and_pending_workers_are_released_before_the_end():
     done = Simulation(1000, lambda _: 4, headroom=2, fault=lambda *_: next(hangs, None)).run()
     assert sum(when < 20 for when in done.removed.values()) == 5
     assert 60 < done.now < 70
+
+
+def test_the_time_left_rises_while_nothing_is_committed():
+    hangs = iter([None, None, HANG])
+    done = Simulation(10_000, lambda _: 1, fault=lambda *_: next(hangs, None)).run()
+    stalled = [seen for seen in done.progress if seen.rows_done == 528]
+    assert stalled[-1].seconds_left > 2 * stalled[0].seconds_left
 
 
 def test_there_is_a_deadline_for_the_first_worker(caplog):

@@ -23,11 +23,17 @@ import time
 
 import pyarrow
 
+from batchinfer import timing
+
 
 def deadly(batch):
     ids = batch["id"].to_pylist()
     if 21 in ids:
         os.kill(os.getpid(), signal.SIGSEGV)
+    if 50 in ids:  # Slow, but getting on.
+        for _ in range(70):
+            with timing.stage("dawdle"):
+                time.sleep(0.1)
     if 77 in ids:
         time.sleep(3600)
     return {"copy": batch["id"]}
@@ -55,13 +61,14 @@ def test_killing_workers_and_drivers_changes_nothing(bench, slow):
     assert_same(disturbed, bench.result())
 
 
-def test_rows_that_crash_or_hang_their_worker_fail_alone(bench):
+def test_rows_that_crash_or_hang_their_worker_fail_alone_and_slow_ones_do_not(bench):
     (bench.folder / "steps.py").write_text(DEADLY_STEP)
     bench.write("t.parquet", rows(0, 100))
     report = bench.run(preprocess=f"{bench.folder}/steps.py:deadly", workers=2, part_timeout=5, part_rows=25)
     bench.check(range(100), failed=[21, 77])
     errors = bench.result()["_error"]
     assert "died" in errors[21].as_py() and "hung" in errors[77].as_py()
+    assert not list(bench.output.glob("_batchinfer/*.pulse"))
     assert report.exit_code == 3 and report.retries >= 8
 
 

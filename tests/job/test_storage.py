@@ -13,6 +13,8 @@ STORE = "?endpoint_override=127.0.0.1:9&scheme=http&region=us-east-1"
     ("text", "shown"),
     [
         ("s3://KEY:se/cr+et@bucket/a b/*.p?rquet?region=x", "s3://bucket/a b/*.p?rquet"),
+        ("s3://KEY:12/secret@bucket/a@b", "s3://bucket/a@b"),
+        ("s3://me:p@ss@bucket/a@b", "s3://bucket/a@b"),
         ("s3://bucket/user@host/file#1", "s3://bucket/user@host/file#1"),
         ("hdfs://node:8020/user@host", "hdfs://node:8020/user@host"),
         ("abfs://box@account.dfs.core.windows.net/x?sig=secret", "abfs://box@account.dfs.core.windows.net/x"),
@@ -40,6 +42,11 @@ def test_a_remembered_bucket_lends_its_client_to_plain_uris():
     named = locate(f"s3://KEY:secret@bucket/images{STORE}")
     with storage.remembered([named]):
         assert locate("s3://bucket/images/a.png").filesystem is named.filesystem
+
+
+def test_a_path_that_is_not_utf8_is_refused():
+    with pytest.raises(Refused, match="not valid UTF-8"):
+        locate("caf\udce9")
 
 
 def test_local_spellings_agree(tmp_path, monkeypatch):
