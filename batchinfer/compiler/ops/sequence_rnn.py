@@ -25,16 +25,22 @@ class _Timeline:
 
     def __init__(self, x: Value, reverse: bool) -> None:
         g, offsets = x.g, lod.last_level(x)
-        self.x, self.sequences = x, lod.size_of(offsets)
-        self.steps = lod.longest(offsets, at_least=1)
-        times = lod.up_to(self.steps).unsqueeze(1)
-        self._indices = lod.ends(offsets) - 1 - times if reverse else lod.starts(offsets) + times
-        self._valid = times < lod.lengths(offsets)
+        self.x, self.steps = x, lod.longest(offsets, at_least=1)
+        times, lengths = lod.up_to(self.steps).unsqueeze(1), lod.lengths(offsets)
+        indices = lod.ends(offsets) - 1 - times if reverse else lod.starts(offsets) + times
+        # ONNX Runtime ends the process if a batch has no sequences, so such a batch gets one that is all padding.
+        self._spare = g.ints([0, 0, lod.size_of(offsets).equals(0), 0])
+        self._indices = g.op("Pad", (indices * (times < lengths)).transpose(1, 0), self._spare).transpose(1, 0)
         self._owners, positions = lod.places(offsets, x.shape[0])
-        self._times = g.op("Gather", lod.lengths(offsets), self._owners) - 1 - positions if reverse else positions
+        self._times = g.op("Gather", lengths, self._owners) - 1 - positions if reverse else positions
 
     def spread(self, x: Value) -> Value:
-        return lod.take(x, self._indices, self._valid)
+        return x.g.op("Gather", lod.with_filler(x), self._indices)
+
+    def state(self, given: Value | None, width: int) -> Value:
+        g = self.x.g
+        zeros = g.full([g.size(self._indices, 1), width], 0, self.x.dtype)
+        return zeros if given is None else g.op("Pad", given, self._spare, shape=zeros.shape)
 
     def gathered(self, y: Value) -> Value:
         return lod.pick(y, self._times, self._owners).with_lod(self.x.lod)
@@ -50,8 +56,7 @@ class _Timeline:
             kept = zip(values[len(states) :], reached, strict=True)
             return [*reached, *(arrays.append(g, as_array(array), state) for array, state in kept)]
 
-        pairs = zip(states, widths, strict=True)
-        initial: list[Held] = [state or g.full([self.sequences, width], 0, x.dtype) for state, width in pairs]
+        initial: list[Held] = [self.state(state, width) for state, width in zip(states, widths, strict=True)]
         results = repeat(g, self.steps, initial + [None] * len(states), advance)[len(states) :]
         return [self.gathered(arrays.joined(g, as_array(array), 0, stack=True)) for array in results]
 
@@ -103,10 +108,12 @@ def _native(
     x = line.spread(inputs[0] if len(inputs) == 1 else g.op("Concat", *inputs, axis=1))
     weights = [reorder(matrix).T[None] for matrix in (np.vstack([m for _, m in projection.terms]), recurrent)]
     biases = np.concatenate([reorder(projection.bias + bias), np.zeros_like(bias)])[None]
-    states = [extra and extra.unsqueeze(0) for extra in extras]
+    inputs_after = [extra and extra.unsqueeze(0) for extra in extras]
     names = [ACTIVATIONS[name] for name in activations]
     shapes = [(x.shape[0], 1, x.shape[1], hidden)]
-    (y,) = g.ops(op_type, x, *weights, biases, None, *states, shapes=shapes, hidden_size=hidden, activations=names)
+    (y,) = g.ops(
+        op_type, x, *weights, biases, None, *inputs_after, shapes=shapes, hidden_size=hidden, activations=names
+    )
     return line.gathered(y.squeeze(1))
 
 
@@ -137,7 +144,8 @@ def gru(
         # ONNX's update gate is that of `origin_mode`. The other is 1 - sigmoid(u), which is sigmoid(-u).
         signs = np.repeat(np.array([1 if origin_mode else -1, 1, 1], x.dtype), width)
         recurrent = g.static(g.op("Concat", *gru_weights(weight), axis=1), "weight")
-        hidden = _native("GRU", line, recurrent, g.static(bias, "bias"), signs.__mul__, [initial], activations)
+        extras = [initial and line.state(initial, width)]
+        hidden = _native("GRU", line, recurrent, g.static(bias, "bias"), signs.__mul__, extras, activations)
     else:
         (hidden,) = line.scan(
             x + bias,
@@ -191,7 +199,8 @@ def lstm(
     if projection is None and _is_native(x, [weight, bias], activations):
         blocks = np.arange(4 * width).reshape(4, width)
         order = blocks[[1, 3, 2, 0]].reshape(-1)
-        extras = [*states, peepholes and g.op("Gather", peepholes, blocks[[0, 2, 1]].reshape(-1))]
+        extras = [state and line.state(state, width) for state in states]
+        extras.append(peepholes and g.op("Gather", peepholes, blocks[[0, 2, 1]].reshape(-1)))
         constants = g.static(weight, "weight"), g.static(shifts, "bias")
         hidden = _native("LSTM", line, *constants, lambda gates: gates[..., order], extras, activations)
     line.vouch([hidden, cell], states, [weight, bias, projection])

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from batchinfer.compiler import lod
 from batchinfer.compiler.builder import Builder
 from batchinfer.compiler.ops.common import TypeCode, merged, reshaped, select, sizes
@@ -27,7 +29,7 @@ def lod_reset(
 def sequence_mask(g: Builder, x: Value, *, maxlen: Operand = -1, out_dtype: TypeCode) -> Value:
     width = g.ints(maxlen)
     if width.elements is None or width.elements.item() is None or (width.const is not None and width.const < 0):
-        width = select(width < 0, g.op("ReduceMax", merged(x)), width)
+        width = select(width < 0, g.op("ReduceMax", merged(x).cast(np.int64)), width)
     return (lod.up_to(width).cast(x.dtype) < x.unsqueeze(x.rank)).cast(dtype_of(out_dtype))
 
 

@@ -1,0 +1,57 @@
+import numpy as np
+import paddle
+import pytest
+
+import batchinfer
+from batchinfer.errors import InputError
+from batchinfer.runtime.kernels.arrays import empty, erase, insert
+from tests.ops.exporting import record
+from tests.ops.harness import case, saved
+from tests.ops.recipes import flow
+from tests.ops.recipes.flow import converted, number
+
+test_any_number_of_times = case("pd_op.while cf.yield")(flow.any_number_of_times)
+test_growing_shape = case("pd_op.while")(flow.growing_shape)
+test_nested_loops_with_break = case("pd_op.while pd_op.if")(flow.nested_loops_with_break)
+test_branches_of_different_shapes = case("pd_op.if")(flow.branches_of_different_shapes)
+test_switch_case = case("pd_op.if")(flow.switch_case)
+test_branch_not_taken = case("pd_op.if")(flow.branch_not_taken)
+test_python_list = case("pd_op.slice_array pd_op.slice_array_dense")(flow.python_list)
+test_array_written_in_any_order = case(
+    "pd_op.create_array pd_op.array_write_ pd_op.array_read pd_op.array_length pd_op.array_to_tensor"
+)(flow.array_written_in_any_order)
+
+
+@case("pd_op.array_pop pd_op.assign_array")
+def test_python_list_pop(c):
+    def forward(x, times):
+        found = []
+        for _ in range(times):
+            x = x * 2
+            found.append(x)
+        copy = paddle.assign(found)
+        return found.pop(), found.pop(1), paddle.concat(found, 1), paddle.concat(copy, 1)
+
+    return converted(forward, c.input([-1, 3]), number(c, 5))
+
+
+@case("pd_op.increment")
+def test_increment(c):
+    return paddle._C_ops.increment(c.feed(np.array([1.5], np.float32), [1]), 2.0)
+
+
+def test_reading_past_an_array_is_an_input_error(tmp_path):
+    def build(c):
+        return paddle.tensor.array_read(paddle.tensor.array_write(c.input([-1, 2]), number(c, 0)), number(c, 0))
+
+    feeds = saved(record(build, True, 0), tmp_path)
+    with pytest.raises(InputError, match="item 3 of an array of 1"):
+        batchinfer.load(tmp_path).predict(feeds | {"x2": [3]})
+
+
+def test_appending_shares_items_and_leaves_earlier_arrays_alone():
+    one = insert(empty(dtype=1), np.array(1))
+    two, other = insert(one, np.array(2)), insert(one, np.array(3))
+    replaced = insert(erase(two, np.array(-1)), np.array(4))
+    assert two.items is one.items
+    assert [array.items[: array.length] for array in (one, two, other, replaced)] == [[1], [1, 2], [1, 3], [1, 4]]
