@@ -39,7 +39,7 @@ def compile_program(program: Program, scope: Scope, *, per_row: bool = False, en
     if missing := unsupported_ops(program):
         raise ModelError(f"The model uses operators that batchinfer does not support: {', '.join(missing)}.")
     ends = ends or Ends()
-    lowered = _for_rows(program, scope, ends) if per_row else _lowered(program, scope, ends, None)
+    lowered = _for_rows(program, scope, ends) if per_row else _as_passed(program, scope, ends)
     g, fetched = lowered.g, lowered.fetched
     for value in fetched.values():
         g.root.outputs.extend(g.op("Identity", part).raw for part in (value, *value.lod))
@@ -64,7 +64,7 @@ class _Lowered:
     rows: Rows = field(default_factory=Rows)
 
 
-def _lowered(program: Program, scope: Scope, ends: Ends, rows: Dim | None) -> _Lowered:
+def _lowered(program: Program, scope: Scope, ends: Ends, rows: Dim | None, *, as_declared: bool = False) -> _Lowered:
     """For a job, `rows` is the number of rows that each feed holds, in front."""
     g = Builder(per_row=rows is not None, fluid=program.fluid, version=program.version)
     g.pir = program.dialect == "pir"
@@ -75,13 +75,21 @@ def _lowered(program: Program, scope: Scope, ends: Ends, rows: Dim | None) -> _L
         before = ends.before.get(port.key)
         spec = before.spec if before else layout.declared if rows is None else layout.spec
         feeds.append(spec if rows is None else replace(spec, shape=(-1, *spec.shape[1:])))
-        value = fed[spec.name] = _input(g, spec, rows)
+        value = fed[spec.name] = _input(g, spec, spec.shape[0] if as_declared and spec.shape[:1] > (0,) else rows)
         value = layout.filled(value) if rows == 1 else value
         value = before.function(value) if before else value
         frame.values[port.var] = value if rows is None else layout.placed(value)
     frame.lower()
     g.source = "finish"
     return _Lowered(g, feeds, fed, ends.after({port.key: _fetched(frame, port) for port in program.fetches}))
+
+
+def _as_passed(program: Program, scope: Scope, ends: Ends) -> _Lowered:
+    """With each feed's first size open, unless an op needs to know it: a feed can be a shape, for example."""
+    try:
+        return _lowered(program, scope, ends, None)
+    except ModelError:
+        return _lowered(program, scope, ends, None, as_declared=True)
 
 
 def _for_rows(program: Program, scope: Scope, ends: Ends) -> _Lowered:

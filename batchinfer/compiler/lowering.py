@@ -12,6 +12,8 @@ from batchinfer.errors import ModelError
 from batchinfer.program import Block, Op, Scope, SelectedRows, Var, VarKind, VarRef
 
 _MISSING = object()
+# Paddle gives their results no LoD. A job keeps it all the same, to split the results by row.
+_DROP_LOD = {"arg_max", "arg_min", "norm", "transpose", "transpose2"}
 
 
 class Frame:
@@ -88,7 +90,7 @@ class Frame:
                 raise ValueError(f"it lacks its {parameter.name!r} ({' or '.join(sources)})")
         returned = rule.function(self.g, **arguments)
         results = returned if isinstance(returned, tuple) else (returned,)
-        first = next(iter(arguments.values()), None)
+        first = None if op.type in _DROP_LOD and not self.g.per_row else next(iter(arguments.values()), None)
         slots = rule.outputs or [str(position) for position in range(len(results))]
         for slot, result in zip(slots, results, strict=False):
             names = next((op.outputs[name] for name in slot.lstrip("*").split("|") if name in op.outputs), [])

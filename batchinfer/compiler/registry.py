@@ -40,6 +40,8 @@ class Rule:
     """The operand that also takes the value of the first result."""
     whole: bool = False
     """The function takes the frame and the op, and reads and writes variables itself."""
+    family: str = ""
+    """The file in `ops/` that registers it."""
 
     @functools.cached_property
     def parameters(self) -> list[inspect.Parameter]:
@@ -97,7 +99,7 @@ def rules() -> dict[str, Rule]:
         family = getattr(importlib.import_module(f"{ops.__name__}.{module.name}"), "op", Family())
         for rule in family.rules:
             assert rule.type not in table, f"{rule.type} is registered twice"
-            table[rule.type] = rule
+            table[rule.type] = replace(rule, family=module.name)
     return table
 
 

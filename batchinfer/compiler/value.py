@@ -119,10 +119,10 @@ class Value:
         return self._with("LessOrEqual", other)
 
     def __gt__(self, other: Operand) -> Value:
-        return self._with("Greater", other)
+        return self.g.like(self, other) < self  # OpenVINO's Greater and GreaterOrEqual are true for NaN.
 
     def __ge__(self, other: Operand) -> Value:
-        return self._with("GreaterOrEqual", other)
+        return self.g.like(self, other) <= self
 
     def equals(self, other: Operand) -> Value:
         return self._with("Equal", other)

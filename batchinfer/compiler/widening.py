@@ -49,10 +49,6 @@ def _hard_sigmoid(x: Value, alpha: float = 0.2, beta: float = 0.5) -> Value:
     return x.g.op("Clip", x * alpha + beta, np.float64(0), np.float64(1))
 
 
-def _softplus(x: Value) -> Value:
-    return x.g.op("Relu", x) + x.g.op("Log", x.g.op("Exp", -x.g.op("Abs", x)) + 1)
-
-
 IN_FLOAT64: dict[str, Callable[..., Value]] = {
     "Elu": _elu,
     "Gelu": _gelu,
@@ -60,7 +56,6 @@ IN_FLOAT64: dict[str, Callable[..., Value]] = {
     "HardSwish": lambda x: x * _hard_sigmoid(x, 1 / 6),
     "LeakyRelu": lambda x, alpha=0.01: _select(x, x, x * alpha),
     "PRelu": lambda x, slope: _select(x, x, x * slope),
-    "Softplus": _softplus,
 }
 """Ops that ONNX Runtime has only for float32, spelled out in others."""
 

@@ -14,7 +14,7 @@ _SMALL_RESULTS = {"ArgMax", "ArgMin", "CheckIndex", "NonZero", "Shape", "Size"}
 _GROWING = {"BitShift", "CumSum", "Einsum", "MatMul", "Mul", "Pow", "ReduceProd", "ReduceSum"}
 _OVERFLOWING = {"Add", "Cast", "Mul", "Sub"}  # OpenVINO saturates where Paddle wraps.
 _PEEPHOLES = 7  # An input of LSTM that OpenVINO ignores.
-_WRONG_ON_OPENVINO: set[str] = set()
+_WRONG_ON_OPENVINO = {"TopK"}  # It shuffles equal values.
 
 
 def check(settings: Settings) -> None:

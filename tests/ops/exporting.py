@@ -52,7 +52,7 @@ class Case:
     def __init__(self, rng, pir):
         self.rng, self.pir = rng, pir
         self.batch = self.int(2, 4)
-        self.variables, self.feeds = [], {}
+        self.variables, self.feeds, self.weights = [], {}, {}
 
     def int(self, low, high):
         """Both ends are included."""
@@ -96,8 +96,10 @@ class Case:
         """A parameter with these values."""
         data = np.asarray(data)
         create = base.layers.create_parameter if FLUID else paddle.create_parameter
-        assign = base.initializer.NumpyArrayInitializer if FLUID else paddle.nn.initializer.Assign
-        return create(list(data.shape), data.dtype.name, default_initializer=assign(data))
+        zeros = base.initializer.Constant() if FLUID else paddle.nn.initializer.Constant()
+        parameter = create(list(data.shape), data.dtype.name, default_initializer=zeros)
+        self.weights[parameter.name] = data  # Initializers cannot assign every type.
+        return parameter
 
     def op(self, op_type, inputs, outputs="Out", **attrs):
         """Append a legacy op. Attributes that are not given are left out of the file, which tests their defaults.
@@ -108,7 +110,10 @@ class Case:
         block = base.default_main_program().current_block()
         slots = {}
         for slot, _, count in (item.partition("*") for item in outputs.split()):
-            made = [block.create_var(name=base.unique_name.generate(op_type), dtype="float32") for _ in range(int(count or 1))]
+            made = [
+                block.create_var(name=base.unique_name.generate(op_type), dtype="float32")
+                for _ in range(int(count or 1))
+            ]
             slots[slot] = made if count else made[0]
         op = block.append_op(type=op_type, inputs=inputs, outputs=slots, attrs=dict(attrs))
         for name in set(op.desc.attr_names()) - set(attrs) - {"op_role"}:
@@ -136,7 +141,9 @@ def _static_graph(pir):
             paddle.enable_static()
             stack.callback(paddle.disable_static)
         if not pir and RELEASE >= "3":
-            stack.enter_context(paddle.pir_utils.OldIrGuard())
+            from tests.ops.legacy_api import legacy_api
+
+            stack.enter_context(legacy_api())
         stack.enter_context(base.unique_name.guard())
         yield
 
@@ -155,6 +162,8 @@ def _export(build, case, executor, folder):
             paddle.seed(main.random_seed)
         fetches = _flattened(build(case))
         executor.run(startup)
+        for name, data in case.weights.items():
+            base.global_scope().var(name).get_tensor().set(data.copy(), base.CPUPlace())
         if FLUID:
             base.io.save_inference_model(str(folder), list(case.feeds), fetches, executor, main)
         else:

@@ -32,10 +32,24 @@ def case(types, seeds=1):
             recording = record(build, dialect == "pir", seed)
             check(recording, [op_type for op_type in covers if _dialect(op_type) == dialect], tmp_path)
 
-        test.covers = covers
-        return test
+        return covering(types)(test)
 
     return decorate
+
+
+def covering(types):
+    """Mark a test as the case of these op types."""
+
+    def mark(test):
+        test.covers = types.split()
+        return test
+
+    return mark
+
+
+def both(types):
+    """For ops that have the same name in both formats."""
+    return " ".join(f"{name} pd_op.{name}" for name in types.split())
 
 
 def _dialect(op_type):

@@ -4,6 +4,7 @@ import numpy as np
 
 from batchinfer.compiler.builder import Builder
 from batchinfer.compiler.ops.common import floating, reduced, reshaped, scalar, select, sizes
+from batchinfer.compiler.ops.functions import log1p
 from batchinfer.compiler.ops.spatial import is_channel_last, maximum, minimum
 from batchinfer.compiler.registry import Family
 from batchinfer.compiler.value import Value
@@ -100,27 +101,31 @@ def celu(g: Builder, x: Value, *, alpha: float = 1.0) -> Value:
     return select(x < 0, (g.op("Exp", x / alpha) - 1) * alpha, x)
 
 
+def _softplus(x: Value) -> Value:
+    """Spelled out, because OpenVINO's Softplus falls below 0 for a negative x."""
+    return x.g.op("Relu", x) + log1p(x.g.op("Exp", -x.g.op("Abs", x)))
+
+
 @op("softplus(x=X) -> Out", "softplus(x)")
 def softplus(g: Builder, x: Value, *, beta: float = 1.0, threshold: float = 20.0) -> Value:
-    scaled = x if beta == 1 else x * beta
-    smooth = g.op("Softplus", scaled) if beta == 1 else g.op("Softplus", scaled) / beta
-    # Past 20 the two sides are the same float32, and engines fuse the plain form.
-    return smooth if threshold >= 20 and x.dtype != np.float64 else select(scaled > threshold, x, smooth)
+    return select(x * beta > threshold, x, _softplus(x * beta) / beta)
 
 
 @op("mish(x=X) -> Out", "mish(x, threshold=lambda)")
 def mish(g: Builder, x: Value, *, threshold: float = 20.0) -> Value:
+    if threshold >= 20 and x.dtype != np.float64:  # From there on the threshold changes no float32.
+        return g.op("Mish", x)
     return x * g.op("Tanh", softplus(g, x, threshold=threshold))
 
 
 @op("soft_relu(x=X) -> Out")
 def soft_relu(g: Builder, x: Value, *, threshold: float = 40.0) -> Value:
-    return g.op("Softplus", hard_tanh(g, x, t_min=-threshold, t_max=threshold))
+    return _softplus(hard_tanh(g, x, t_min=-threshold, t_max=threshold))
 
 
 @op("logsigmoid(x=X) -> Out", "logsigmoid(x)")
 def log_sigmoid(g: Builder, x: Value) -> Value:
-    return -g.op("Softplus", -x)
+    return -_softplus(-x)
 
 
 @op("softsign(x=X) -> Out", "softsign(x)")

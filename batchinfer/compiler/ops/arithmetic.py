@@ -78,6 +78,11 @@ def _power(x: Value, y: Value) -> Value:
     return x * x if y.rank <= x.rank and set(y.shape) <= {1} and is_constant(y, 2) else x.g.op("Pow", x, y)
 
 
+def _keeping_nan(extreme: Binary) -> Binary:
+    """OpenVINO keeps only that of the second operand."""
+    return lambda x, y: select(x.g.op("IsNaN", x), x, extreme(x, y)) if is_float(x) else extreme(x, y)
+
+
 def _ignoring_nan(extreme: Binary) -> Binary:
     def function(x: Value, y: Value) -> Value:
         if not is_float(x):
@@ -99,8 +104,8 @@ for _legacy, _pir, _function in (
     ("elementwise_floordiv", "floor_divide", _floor_divide),
     ("elementwise_mod", "remainder", remainder),
     ("elementwise_pow", "elementwise_pow", _power),
-    ("elementwise_max", "maximum", maximum),
-    ("elementwise_min", "minimum", minimum),
+    ("elementwise_max", "maximum", _keeping_nan(maximum)),
+    ("elementwise_min", "minimum", _keeping_nan(minimum)),
     ("elementwise_fmax", "fmax", _ignoring_nan(maximum)),
     ("elementwise_fmin", "fmin", _ignoring_nan(minimum)),
     ("elementwise_heaviside", "heaviside", lambda x, y: select(x.equals(0), y, (x > 0).cast(x.dtype))),

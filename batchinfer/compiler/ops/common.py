@@ -100,10 +100,11 @@ def merged(x: Value, start: int = 0, stop: int | None = None) -> Value:
     return reshaped(x, [*sizes(x)[:start], extent(x, start, stop), *sizes(x)[stop:]])
 
 
-def moved(x: Value, source: int, destination: int) -> Value:
-    order = [axis for axis in range(x.rank) if axis != source % x.rank]
-    order.insert(destination % x.rank, source % x.rank)
-    return x.transpose(*order)
+def dropped(x: Value, axes: Sequence[int]) -> Value:
+    """Without these axes, which must have size 1. If one has another at run time, OpenVINO's Squeeze says nothing."""
+    if all(isinstance(x.shape[axis], int) for axis in axes):
+        return x.squeeze(*sorted(axes))
+    return reshaped(x, [size for axis, size in enumerate(sizes(x)) if axis not in axes])
 
 
 def with_rank(x: Value, rank: int) -> Value:
@@ -113,6 +114,7 @@ def with_rank(x: Value, rank: int) -> Value:
 
 def expanded(x: Value, like: Value) -> Value:
     """Broadcast to the shape of another tensor."""
+    x = x.squeeze(*range(x.rank - like.rank))
     return x if x.shape == like.shape else x.g.op("Expand", x, x.g.shape(like), shape=like.shape)
 
 

@@ -41,7 +41,7 @@ def full(
 
 
 @op("fill_any_like|fill_any(x=X) -> Out", "full_like|fill(x, value)")
-@op("fill_zeros_like|fill_zeros_like2(x=X) -> Out", "empty_like(x)")
+@op("fill_zeros_like|fill_zeros_like2(x=X) -> Out")
 def full_like(g: Builder, x: Value, *, value: Operand = 0.0, dtype: TypeCode = -1) -> Value:
     return g.full(g.shape(x), value, dtype_or(dtype, x.dtype))
 

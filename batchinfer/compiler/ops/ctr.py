@@ -52,11 +52,11 @@ def _columns(parts: list[Value], start: int, length: int) -> list[Value]:
     return [part.slice(1, start).slice(1, 0, END if length < 0 else length) for part in parts]
 
 
-@op("partial_concat(parts=*X) -> Out", "partial_concat(parts)")
+@op("partial_concat(parts=*X) -> Out")
 def partial_concat(g: Builder, parts: list[Value], *, start_index: int = 0, length: int = -1) -> Value:
     return joined(_columns(parts, start_index, length), 1)
 
 
-@op("partial_sum(parts=*X) -> Out", "partial_sum(parts)")
+@op("partial_sum(parts=*X) -> Out")
 def partial_sum(g: Builder, parts: list[Value], *, start_index: int = 0, length: int = -1) -> Value:
     return functools.reduce(Value.__add__, _columns(parts, start_index, length))

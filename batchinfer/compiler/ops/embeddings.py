@@ -3,7 +3,8 @@
 import numpy as np
 
 from batchinfer.compiler.builder import Builder
-from batchinfer.compiler.ops.common import TypeCode, select
+from batchinfer.compiler.ops.common import TypeCode, merged, select
+from batchinfer.compiler.ops.sequence_layers import sequence_pool
 from batchinfer.compiler.ops.spatial import positions
 from batchinfer.compiler.registry import Family
 from batchinfer.compiler.rows import keeps_rows
@@ -50,11 +51,17 @@ def embedding(
     return _dense_rows(g, ids.cast(np.int64), table, padding_idx)
 
 
-@op("lookup_table(ids=Ids, table=W) -> Out")
+@op("lookup_table|lookup_sparse_table(ids=Ids, table=W) -> Out")
 def lookup_table(
     g: Builder, ids: Value, table: Value | SelectedRows, *, padding_idx: int = _NO_PADDING, is_test: bool = False
 ) -> Value:
     return embedding(g, _without_last(ids), table, padding_idx=padding_idx, is_test=is_test)
+
+
+@op("fused_embedding_seq_pool(ids=Ids, table=W) -> Out")
+def pooled_embedding(g: Builder, ids: Value, table: Value, *, padding_idx: int = _NO_PADDING) -> Value:
+    rows = merged(lookup_table(g, ids, table, padding_idx=padding_idx), 1)
+    return sequence_pool(g, rows.with_lod(ids.lod), pooltype="SUM")
 
 
 @op("one_hot_v2(ids=X, depth=depth_tensor|depth) -> Out", "one_hot(ids, depth)")

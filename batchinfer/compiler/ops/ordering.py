@@ -6,7 +6,7 @@ from batchinfer.compiler.builder import Builder
 from batchinfer.compiler.ops.common import TypeCode, dtype_or, floating, is_float, merged, reduced, select
 from batchinfer.compiler.ops.logic import any_of
 from batchinfer.compiler.ops.reductions import axes_of
-from batchinfer.compiler.ops.spatial import listed, maximum
+from batchinfer.compiler.ops.spatial import listed, maximum, minimum
 from batchinfer.compiler.registry import Family
 from batchinfer.compiler.rows import keeps_rows
 from batchinfer.compiler.value import Operand, Value
@@ -49,7 +49,7 @@ def argsort(g: Builder, x: Value, *, axis: int = -1, descending: bool = False) -
     """Equal values keep their order, and NaN counts as the largest."""
     if not x.rank:
         return x, g.const(0, np.int64)
-    keys = select(g.op("IsNaN", x), np.inf, x) if is_float(x) else x
+    keys = select(g.op("IsNaN", x), np.inf, minimum(x, np.finfo(x.dtype).max)) if is_float(x) else x
     _, order = top_k(g, keys, k=g.size(x, axis), axis=axis, largest=descending)
     return g.op("GatherElements", x, order, axis=g.axis(axis, x.rank)), order
 
@@ -66,7 +66,7 @@ def kth_value(g: Builder, x: Value, *, k: int = 1, axis: int = -1, keepdim: bool
 
 
 @op(None, "median(x)", skip_nan=False)
-@op("nanmedian(x=X) -> Out", "nanmedian(x)", skip_nan=True)
+@op(None, "nanmedian(x)", skip_nan=True)
 def median(
     g: Builder, x: Value, *, skip_nan: bool, axis: Operand = (), keepdim: bool = True, mode: str = "avg"
 ) -> tuple[Value, Value]:
@@ -84,6 +84,8 @@ def median(
         has_nan = any_of(~is_number, [len(kept)], keep=True)
         first_nan = g.op("ArgMin", is_number, axis=len(kept))
         result, index = select(has_nan, np.nan, result), select(has_nan, first_nan, index)
+    if skip_nan:
+        index = select(any_of(is_number, [len(kept)], keep=True), index, -1)
     result, index = (part.squeeze(len(kept)).unsqueeze(*(axes if keepdim else ())) for part in (result, index))
     return result, index
 

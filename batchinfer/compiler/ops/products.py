@@ -13,7 +13,7 @@ _FIRST_AXIS_OF_THREE = 9
 
 
 def transposed(x: Value) -> Value:
-    return x.transpose(*range(x.rank - 2), x.rank - 1, x.rank - 2) if x.rank > 1 else x
+    return x.transpose(*range(x.rank - 2), x.rank - 1, x.rank - 2)
 
 
 def _times(x: Value, factor: float) -> Value:
@@ -23,7 +23,11 @@ def _times(x: Value, factor: float) -> Value:
 @op("matmul_v2(x=X, y=Y, transpose_x=trans_x, transpose_y=trans_y) -> Out", "matmul(x, y)")
 @op("bmm|mv(x=X, y=Y|Vec) -> Out", "bmm|mv(x, y)")
 def matmul(g: Builder, x: Value, y: Value, *, transpose_x: bool = False, transpose_y: bool = False) -> Value:
-    return (transposed(x) if transpose_x else x) @ (transposed(y) if transpose_y else y)
+    """Vectors are made matrices: ONNX Runtime loses a transpose in a product with a vector."""
+    left = x.unsqueeze(0) if x.rank == 1 else transposed(x) if transpose_x else x
+    right = y.unsqueeze(1) if y.rank == 1 else transposed(y) if transpose_y else y
+    product = left @ right
+    return product.squeeze(*(product.rank + axis for axis, operand in ((-2, x), (-1, y)) if operand.rank == 1))
 
 
 @op("matmul(x=X, y=Y, transpose_x=transpose_X, transpose_y=transpose_Y) -> Out")
@@ -75,7 +79,7 @@ def addmm(g: Builder, base: Value, x: Value, y: Value, *, alpha: float = 1.0, be
 
 @op("multi_dot(factors=*X) -> Out", "multi_dot(factors)")
 def multi_dot(g: Builder, factors: list[Value]) -> Value:
-    return functools.reduce(Value.__matmul__, factors)
+    return functools.reduce(functools.partial(matmul, g), factors)
 
 
 @op("dot(x=X, y=Y) -> Out", "dot(x, y)")

@@ -9,7 +9,8 @@ from batchinfer.compiler.ops.common import TypeCode, declared, dtype_or, is_floa
 from batchinfer.compiler.ops.logic import any_of
 from batchinfer.compiler.ops.spatial import maximum
 from batchinfer.compiler.registry import Family
-from batchinfer.compiler.value import Operand, Value
+from batchinfer.compiler.rows import keeps_rows
+from batchinfer.compiler.value import Operand, Value, dtype_of
 
 op = Family()
 
@@ -28,6 +29,17 @@ def count_over(x: Value, axes: list[int]) -> Value:
     return scalar(x, math.prod((x.g.size(x, axis) for axis in axes), start=x.g.ints(1)))
 
 
+def _may_pass_53_bits(x: Value) -> bool:
+    """ONNX Runtime sums and multiplies int64 as doubles. Sizes and counts of truths fit in those."""
+    maker = x.raw.producer()
+    is_widened = (
+        maker is not None
+        and maker.op_type == "Cast"
+        and any(source is not None and dtype_of(source).kind in "biu" for source in maker.inputs)
+    )
+    return x.dtype == np.int64 and x.elements is None and not is_widened
+
+
 def _summed_type(x: Value, dtype: TypeCode) -> np.dtype[np.generic]:
     """Sums of small integers are int64, except in programs from before that rule."""
     var = declared(x.g)
@@ -39,7 +51,11 @@ def _summed_type(x: Value, dtype: TypeCode) -> np.dtype[np.generic]:
 def reduce_sum(
     g: Builder, x: Value, *, axis: Operand = 0, keepdim: bool = False, reduce_all: bool = False, dtype: TypeCode = -1
 ) -> Value:
-    return reduced("ReduceSum", x.cast(_summed_type(x, dtype)), axes_of(x, axis, reduce_all), keepdim)
+    axes, terms = axes_of(x, axis, reduce_all), x.cast(_summed_type(x, dtype))
+    if not (_may_pass_53_bits(x) and terms.dtype == np.int64):
+        return reduced("ReduceSum", terms, axes, keepdim)
+    high = x / 2**32
+    return reduced("ReduceSum", high, axes, keepdim) * 2**32 + reduced("ReduceSum", x - high * 2**32, axes, keepdim)
 
 
 @op("nansum(x=X|x) -> Out|out", "nansum(x)")
@@ -52,19 +68,30 @@ def nansum(g: Builder, x: Value, *, axis: Operand = (), keepdim: bool = False, d
 @op("mean(x=X) -> Out", "mean_all(x)", reduce_all=True)
 def reduce_mean(g: Builder, x: Value, *, axis: Operand = 0, keepdim: bool = False, reduce_all: bool = False) -> Value:
     axes = axes_of(x, axis, reduce_all)
-    if is_float(x):
+    if is_float(x) and all(isinstance(x.shape[axis], int) and x.shape[axis] for axis in axes):
         return reduced("ReduceMean", x, axes, keepdim)
-    total = reduced("ReduceSum", x.cast(np.int64), axes, keepdim)
-    return (total / count_over(x.cast(np.int64), axes)).cast(x.dtype)
+    terms = x.cast(np.promote_types(x.dtype, np.float32))  # The mean of nothing is NaN, where engines give 0.
+    return (reduced("ReduceSum", terms, axes, keepdim) / count_over(terms, axes)).cast(x.dtype)
 
 
 @op(f"reduce_max|reduce_amax{_LEGACY}", f"max|amax{_PIR}", op_type="ReduceMax")
 @op(f"reduce_min|reduce_amin{_LEGACY}", f"min|amin{_PIR}", op_type="ReduceMin")
-@op(f"reduce_prod{_LEGACY}", f"prod{_PIR}", op_type="ReduceProd")
 def reduce(
     g: Builder, x: Value, *, op_type: str, axis: Operand = 0, keepdim: bool = False, reduce_all: bool = False
 ) -> Value:
     return reduced(op_type, x, axes_of(x, axis, reduce_all), keepdim)
+
+
+@op(f"reduce_prod{_LEGACY}", f"prod{_PIR}")
+def reduce_prod(g: Builder, x: Value, *, axis: Operand = 0, keepdim: bool = False, reduce_all: bool = False) -> Value:
+    axes = axes_of(x, axis, reduce_all)
+    if not (_may_pass_53_bits(x) and axes):
+        return reduced("ReduceProd", x, axes, keepdim)
+    shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
+    (product,) = g.kernel("Product", x, outputs=[(x.dtype, shape)], axes=axes)
+    if 0 not in axes:
+        keeps_rows(product, rows=[x])
+    return product if keepdim else product.squeeze(*axes)
 
 
 @op(f"reduce_any{_LEGACY}", f"any{_PIR}")
@@ -87,7 +114,6 @@ def reduce_as(g: Builder, x: Value, target: Value) -> Value:
 def logsumexp(g: Builder, x: Value, *, axis: Operand = (), keepdim: bool = False, reduce_all: bool = False) -> Value:
     axes = axes_of(x, axis, reduce_all)
     peak = reduced("ReduceMax", x, axes, keep=True)
-    peak = select(g.op("IsInf", peak), 0, peak)
     result = g.op("Log", reduced("ReduceSum", g.op("Exp", x - peak), axes, keep=True)) + peak
     return result if keepdim else result.squeeze(*axes)
 

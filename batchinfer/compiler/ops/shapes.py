@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from batchinfer.compiler.builder import Builder
-from batchinfer.compiler.ops.common import broadcast, declared, extent, items, merged, number, with_rank
+from batchinfer.compiler.ops.common import broadcast, declared, dropped, extent, items, merged, number, with_rank
 from batchinfer.compiler.registry import Family
 from batchinfer.compiler.value import Operand, Value
 
@@ -61,8 +61,8 @@ def squeeze(g: Builder, x: Value, *, axes: Operand = ()) -> Value:
         for chosen in itertools.combinations(unknown, max(x.rank - len(ones) - len(var.shape), 0)):
             left = [size for axis, size in enumerate(x.shape) if axis not in (*ones, *chosen)]
             if all(isinstance(size, str) or other in (-1, size) for size, other in zip(left, var.shape, strict=False)):
-                return x.squeeze(*sorted([*ones, *chosen]))
-    return x.squeeze(*sorted(ones + unknown if named else ones))
+                return dropped(x, [*ones, *chosen])
+    return dropped(x, ones + unknown if named else ones)
 
 
 @op("unsqueeze|unsqueeze2(x=X, axes=*AxesTensorList|AxesTensor|axes) -> Out", "unsqueeze(x, axes)")

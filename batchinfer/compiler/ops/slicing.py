@@ -8,7 +8,7 @@ import numpy as np
 from batchinfer.compiler.builder import Builder
 from batchinfer.compiler.flow import arrays
 from batchinfer.compiler.flow.kinds import TensorArray
-from batchinfer.compiler.ops.common import expanded, items, number, select, with_rank
+from batchinfer.compiler.ops.common import dropped, expanded, items, number, select, with_rank
 from batchinfer.compiler.ops.spatial import listed, positions
 from batchinfer.compiler.registry import Family
 from batchinfer.compiler.value import END, Operand, Value
@@ -39,7 +39,7 @@ def _spans(
         if axis in g.axes(single, x.rank):
             end, step = _past_index(x, axis, start), g.ints(1)
         elif (number(step) or -1) < 0:
-            end = _backward_end(x, axis, end, step)
+            end = _backward_end(x, axis, start, end, step)
         spans.append(Span(axis, start, end, step))
     return spans
 
@@ -51,11 +51,14 @@ def _past_index(x: Value, axis: int, start: Value) -> Value:
     return x.g.ints(END) if number(start) == -1 else start + 1
 
 
-def _backward_end(x: Value, axis: int, end: Value, step: Value) -> Value:
-    """Before Paddle 3, a backward slice that ends at -1 runs through the first element."""
+def _backward_end(x: Value, axis: int, start: Value, end: Value, step: Value) -> Value:
+    """Paddle 3 slices as Python does. Before it, a backward slice that ends at -1 runs through the first element."""
     g = x.g
     if g.pir or g.version >= 3_000_000:
-        return end
+        if start.const is not None and start.const.item() >= -1:
+            return end
+        size = g.size(x, axis)
+        return select((start < -size) & (step < 0), size, end)  # From before the front, ONNX would take one.
     to_front = end.equals(-1) & (step < 0)
     if to_front.const is not None:
         return g.ints(-END) if to_front.const.item() else end
@@ -90,7 +93,7 @@ def take_slice(
     if isinstance(x, TensorArray):
         first = g.ints(starts)
         return arrays.read(g, x, first) if decrease_axis else arrays.part(g, x, first, g.ints(ends))
-    return _cut(x, _spans(x, axes, starts, ends, steps, decrease_axis)).squeeze(*g.axes(decrease_axis, x.rank))
+    return dropped(_cut(x, _spans(x, axes, starts, ends, steps, decrease_axis)), g.axes(decrease_axis, x.rank))
 
 
 def _written(x: Value, spans: Sequence[Span], value: Value) -> Value:
@@ -106,11 +109,11 @@ def _written(x: Value, spans: Sequence[Span], value: Value) -> Value:
     return g.op("ScatterElements", x, index, updates, axis=span.axis)
 
 
-def _in_slice_axes(value: Value, rank: int, dropped: Sequence[int], added: Sequence[int]) -> Value:
+def _in_slice_axes(value: Value, rank: int, indexed: Sequence[int], added: Sequence[int]) -> Value:
     """The value broadcasts against the slice as Python shows it: without indexed axes, and with those of `None`."""
-    shown = sorted([(axis, False) for axis in added] + [(axis, True) for axis in range(rank) if axis not in dropped])
+    shown = sorted([(axis, False) for axis in added] + [(axis, True) for axis in range(rank) if axis not in indexed])
     value = with_rank(value, len(shown)).squeeze(*(i for i, (_, real) in enumerate(shown) if not real))
-    return value.unsqueeze(*dropped)
+    return value.unsqueeze(*indexed)
 
 
 @op(
@@ -139,7 +142,7 @@ def set_value(
 ) -> Value:
     given = values or bool_values or fp64_values or int32_values or int64_values
     value = g.like(x, tensor or np.reshape(given, shape))
-    spans = _spans(x, axes, starts, ends, steps or None, decrease_axes)
+    spans = _spans(x, axes, starts, ends, steps or None, single=())
     return _written(x, spans, _in_slice_axes(value, x.rank, g.axes(decrease_axes, x.rank), none_axes))
 
 

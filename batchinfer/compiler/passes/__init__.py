@@ -7,11 +7,19 @@ from batchinfer.compiler.passes.affine import fold_affine_after, fold_affine_bef
 from batchinfer.compiler.passes.dead import remove_dead
 from batchinfer.compiler.passes.hard_swish import fuse_hard_swish
 from batchinfer.compiler.passes.no_ops import remove_no_op
+from batchinfer.compiler.passes.reductions import keep_reduced_axes
 from batchinfer.compiler.passes.reshapes import fix_reshape_target
 
 __all__ = ["optimise", "remove_dead"]
 
-_REWRITES = (remove_no_op, fix_reshape_target, fuse_hard_swish, fold_affine_after, fold_affine_before)
+_REWRITES = (
+    remove_no_op,
+    fix_reshape_target,
+    fuse_hard_swish,
+    fold_affine_after,
+    fold_affine_before,
+    keep_reduced_axes,
+)
 
 
 def optimise(g: Builder, model: ir.Model) -> None:

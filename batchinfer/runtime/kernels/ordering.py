@@ -1,6 +1,7 @@
 """Sorting, counting and running results."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -20,6 +21,10 @@ def accumulate(x: Array, *, function: str, axis: int, exclusive: bool, reverse: 
     with np.errstate(all="ignore"):
         result = ufunc.accumulate(lines, axis, dtype=x.dtype)
     return np.ascontiguousarray(np.flip(result, axis) if reverse else result)
+
+
+def product(x: Array, *, axes: Sequence[int]) -> Array:
+    return np.asarray(np.prod(x, tuple(axes), x.dtype, keepdims=True))
 
 
 def running_extreme(x: Array, *, axis: int, largest: bool) -> Array:
@@ -96,6 +101,7 @@ KERNELS = {
     "Distinct": distinct,
     "Histogram": histogram,
     "Mode": mode,
+    "Product": product,
     "Repeats": repeats,
     "RunningExtreme": running_extreme,
     "SearchSorted": search_sorted,
