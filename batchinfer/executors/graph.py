@@ -17,7 +17,9 @@ class Graph:
     """Straight-line ONNX; the runtime drives loops and branches."""
 
     model: bytes
-    """A ModelProto. Small constants are inside it; `weights` are not."""
+    """A ModelProto. Small constants are inside it, and `weights` are further inputs."""
+    linked_model: bytes
+    """The same, with `weights` as initializers whose data lies elsewhere."""
     inputs: list[str]
     outputs: list[str]
     weights: dict[str, Array]
@@ -35,5 +37,7 @@ class Session(Protocol):
 
 
 def open_session(graph: Graph, settings: Settings, threads: int) -> Session:
-    session: Session = importlib.import_module(f"{__package__}.{graph.engine}").Session(graph, settings, threads)
+    checked = (graph.engine, settings.executor, settings.precision) == ("openvino", "auto", "fp32")
+    module = importlib.import_module(f"{__package__}.{'checked' if checked else graph.engine}")
+    session: Session = module.Session(graph, settings, threads)
     return session

@@ -21,10 +21,13 @@ _FATAL_ONLY = 4
 
 
 class Session:
-    def __init__(self, graph: Graph, settings: Settings, threads: int) -> None:
+    def __init__(self, graph: Graph, settings: Settings, threads: int, *, brief: bool = False) -> None:
+        """A `brief` session holds on to no memory for later runs."""
         self._graph, self._threads = graph, threads
         self._weights = {name: ort.OrtValue.ortvalue_from_numpy(array) for name, array in graph.weights.items()}
-        self._session = self._opened(ort.SessionOptions())
+        options = ort.SessionOptions()
+        options.enable_cpu_mem_arena = not brief
+        self._session = self._opened(options)
 
     def _opened(self, options: Any) -> Any:
         # On several threads, a ScatterND that adds to one place more than once loses updates.
@@ -38,7 +41,9 @@ class Session:
         for name, value in self._weights.items():
             options.add_initializer(name, value)
         try:
-            return ort.InferenceSession(self._graph.model, options, ["CPUExecutionProvider"], enable_fallback=False)
+            return ort.InferenceSession(
+                self._graph.linked_model, options, ["CPUExecutionProvider"], enable_fallback=False
+            )
         except _FAILURES as error:
             raise ModelError(f"ONNX Runtime cannot run this model: {error}") from None
 

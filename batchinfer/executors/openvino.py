@@ -59,7 +59,8 @@ class Session:
                     model.remove_parameter(parameter)
             for node in model.get_ops():
                 # Or it multiplies by the reciprocal: 61 / 122 falls short of 0.5, and a Floor after it is off by one.
-                if node.get_type_name() == "Divide":
+                # A true division of a constant, though, is fused into the op before it with its operands swapped.
+                if node.get_type_name() == "Divide" and node.input_value(0).get_node().get_type_name() != "Constant":
                     node.get_rt_info()["nonconvertable_divide_0"] = ""
             model.validate_nodes_and_infer_types()
             return _core().compile_model(model, "CPU", self._config | config).create_infer_request()

@@ -1,5 +1,6 @@
 """Turns some nodes of an ONNX graph into a `Graph`, with the weights apart from it."""
 
+import copy
 from collections.abc import Sequence
 
 import onnx
@@ -23,24 +24,21 @@ def pack(model: ir.Model, nodes: Sequence[ir.Node], outputs: Sequence[ir.Value],
     graph.node.extend(ir.serde.serialize_node(node) for node in nodes)
     graph.input.extend(_described(value) for value in inputs)
     graph.output.extend(_described(value) for value in outputs)
-    weights = {}
-    for value in read:
-        tensor = value.const_value
-        if tensor is None:
-            continue
-        if tensor.size <= _MOST_INLINE_ELEMENTS:
-            graph.initializer.append(onnx.numpy_helper.from_array(tensor.numpy(), value.name))
-            continue
-        weights[str(value.name)] = tensor.numpy()
-        if engine == "onnxruntime":
-            stub = graph.initializer.add(name=value.name, data_type=tensor.dtype, dims=tensor.numpy().shape)
-            stub.data_location = onnx.TensorProto.EXTERNAL
-            stub.external_data.add(key="location", value="scope")
-        else:
-            graph.input.append(_described(value))
+    constants = {value: value.const_value.numpy() for value in read if value.const_value is not None}
+    apart = {value: array for value, array in constants.items() if array.size > _MOST_INLINE_ELEMENTS}
+    graph.initializer.extend(
+        onnx.numpy_helper.from_array(array, value.name) for value, array in constants.items() if value not in apart
+    )
+    linked = copy.deepcopy(proto)
+    for value, array in apart.items():
+        graph.input.append(_described(value))
+        stub = linked.graph.initializer.add(name=value.name, data_type=value.dtype, dims=array.shape)
+        stub.data_location = onnx.TensorProto.EXTERNAL
+        stub.external_data.add(key="location", value="scope")
+    weights = {str(value.name): array for value, array in apart.items()}
     names = [[str(value.name) for value in values] for values in (inputs, outputs)]
     reduces = any(node.op_type == "ScatterND" and "reduction" in node.attributes for node in nodes)
-    return Graph(proto.SerializeToString(), names[0], names[1], weights, engine, reduces)
+    return Graph(proto.SerializeToString(), linked.SerializeToString(), names[0], names[1], weights, engine, reduces)
 
 
 def _described(value: ir.Value) -> onnx.ValueInfoProto:

@@ -13,6 +13,8 @@ from batchinfer.runtime.plan import Branch, Kernel, Loop, Plan, Step
 _HOST = "host"
 # Tables from this size on are read where they lie, in shared memory. A GPU gains from holding all but the largest.
 _SHARED_TABLE_BYTES = {"cpu": 1 << 20, "cuda": 1 << 30}
+# Along a last axis of this length, NumPy finds the maximum ten times as fast as the CPU engines.
+_LONG_AXIS = 512
 
 
 def split(model: ir.Model, settings: Settings) -> Plan:
@@ -25,6 +27,10 @@ def _runs_on_host(node: ir.Node, settings: Settings) -> bool:
     if node.op_type == "Gather":
         table = node.inputs[0] and node.inputs[0].const_value
         return table is not None and table.nbytes >= _SHARED_TABLE_BYTES[settings.device]
+    if node.op_type == "ArgMax":
+        shape = list(node.inputs[0].shape or ()) if node.inputs[0] else []
+        is_last = node.attributes.get_int("axis", 0) in (-1, len(shape) - 1)
+        return settings.device == "cpu" and is_last and isinstance(shape[-1], int) and shape[-1] >= _LONG_AXIS
     return node.op_type in ("If", "Loop") or node.op_type in kernels()
 
 

@@ -94,3 +94,19 @@ def test_constants_and_shape_arithmetic_leave_no_ops(tmp_path):
         return [x.reshape([paddle.shape(x)[0], paddle.shape(x)[1], 2, 3]) @ weight]
 
     assert op_counts(checked(build, tmp_path)[0]) == {"Reshape": 1, "MatMul": 1}
+
+
+@pytest.mark.parametrize("classes", [10, 600])
+def test_the_best_class_and_its_probability_need_no_softmax(tmp_path, classes):
+    def build(c):
+        chances = F.softmax(c.input([-1, 3, classes], low=-20, high=20))
+        return [chances.argmax(axis=-1), chances.max(axis=2), chances.max(axis=-1, keepdim=True)]
+
+    assert "Softmax" not in op_counts(checked(build, tmp_path)[0])
+
+
+def test_a_softmax_stays_for_a_maximum_along_another_axis(tmp_path):
+    def build(c):
+        return [F.softmax(c.input([-1, 3, 5])).argmax(axis=1)]
+
+    assert "Softmax" in op_counts(checked(build, tmp_path)[0])

@@ -9,6 +9,7 @@ import pytest
 from paddle.nn import functional as F
 
 import batchinfer
+from batchinfer.executors import openvino
 from tests.engine.programs import checked, segments
 from tests.paths import ROOT
 
@@ -25,6 +26,56 @@ def test_auto_takes_openvino_for_convolutions_and_stays_in_fp32(tmp_path):
 def test_auto_takes_onnx_runtime_for_dense_layers(tmp_path):
     model, _ = checked(lambda c: [c.input([-1, 4]) @ c.weight(c.array([4, 3]))], tmp_path)
     assert [segment.engine for segment in segments(model)] == ["onnxruntime"]
+
+
+def test_auto_leaves_openvino_when_it_miscompiles_a_graph(tmp_path, monkeypatch):
+    model, feeds = checked(lambda c: [convolved(c)], tmp_path, executor="onnxruntime")
+    run = openvino.Session.run
+    monkeypatch.setattr(openvino.Session, "run", lambda *arguments: [array * 1.01 for array in run(*arguments)])
+    auto = batchinfer.load(tmp_path)
+    for _ in range(2):
+        for found, expected in zip(auto.predict(feeds).values(), model.predict(feeds).values(), strict=True):
+            np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize("name", ["ppocrv4_det", "ppocrv4_rec", "pir_ppocrv5_det", "pplcnetv2"])
+def test_auto_stays_on_openvino_for_published_models(models, name):
+    model = batchinfer.load(models / name)
+    with np.load(models / name / "cases" / "case0.npz") as case:
+        model.predict({key.removeprefix("feed/"): case[key] for key in case if key.startswith("feed/")})
+    assert any(
+        isinstance(getattr(each, "engine", None), openvino.Session) for each in model._runner.open()._sessions.values()
+    )
+
+
+def test_arithmetic_with_a_constant_on_the_left_keeps_its_order_when_it_is_fused(tmp_path):
+    def build(c):
+        x, results = c.input([-1, 4, 4, 4], low=1), []
+        for left in (1.0, 61.0, c.weight(c.array([4, 1, 1])), c.weight(c.array([1], low=1)).log()):
+            makers = [
+                lambda: F.conv2d(x, c.weight(c.array([4, 4, 1, 1], low=1))),
+                lambda: x @ c.weight(c.array([4, 4], low=1)),
+                lambda: (x * c.float(1, 2)).sum(3, keepdim=True),
+                lambda: F.avg_pool2d(x * c.float(1, 2), 2),
+                lambda: F.interpolate(x * c.float(1, 2), scale_factor=2),
+            ]
+            results += [[left / make(), left - make(), paddle.reciprocal(make())] for make in makers]
+        return [results, paddle.floor(61.0 / c.feed(np.arange(1, 62, dtype=np.float32)))]
+
+    checked(build, tmp_path)
+
+
+def test_a_vector_along_another_axis_is_not_taken_for_a_products_bias(tmp_path):
+    def build(c):
+        x = c.input([-1, 4, 4, 4])
+
+        def product():
+            return x @ c.weight(c.array([4, 4]))
+
+        vectors = [c.weight(c.array(shape)) for shape in ([4, 1], [4, 1, 1], [1, 4, 1, 1])]
+        return [[product() + v, product() * v, (product() + c.weight(c.array([4]))).tanh() * v + v] for v in vectors]
+
+    checked(build, tmp_path)
 
 
 def test_wide_integers_and_float64_are_exact_beside_a_convolution(tmp_path):

@@ -4,8 +4,10 @@ import onnx_ir as ir
 
 from batchinfer.compiler.builder import Builder
 from batchinfer.compiler.passes.affine import fold_affine_after, fold_affine_before
+from batchinfer.compiler.passes.best_class import skip_softmax
 from batchinfer.compiler.passes.dead import remove_dead
 from batchinfer.compiler.passes.hard_swish import fuse_hard_swish
+from batchinfer.compiler.passes.invariants import hoist_invariants
 from batchinfer.compiler.passes.no_ops import remove_no_op
 from batchinfer.compiler.passes.reductions import keep_reduced_axes
 from batchinfer.compiler.passes.reshapes import fix_reshape_target
@@ -13,11 +15,13 @@ from batchinfer.compiler.passes.reshapes import fix_reshape_target
 __all__ = ["optimise", "remove_dead"]
 
 _REWRITES = (
+    hoist_invariants,
     remove_no_op,
     fix_reshape_target,
     fuse_hard_swish,
     fold_affine_after,
     fold_affine_before,
+    skip_softmax,
     keep_reduced_axes,
 )
 

@@ -13,6 +13,10 @@ def _positions(x: Array, axis: int) -> Array:
     return np.arange(x.shape[axis]).reshape([-1] + [1] * (x.ndim - 1 - axis))
 
 
+def arg_max(x: Array, *, axis: int, keepdims: int = 1) -> Array:
+    return np.asarray(np.argmax(x, axis, keepdims=bool(keepdims)), dtype=np.int64)
+
+
 def accumulate(x: Array, *, function: str, axis: int, exclusive: bool, reverse: bool) -> Array:
     ufunc: np.ufunc = {"multiply": np.multiply, "logaddexp": np.logaddexp}[function]
     lines = np.flip(x, axis) if reverse else x
@@ -96,6 +100,7 @@ def repeats(counts: Array, size: Array) -> Array:
 
 
 KERNELS = {
+    "ArgMax": arg_max,
     "Accumulate": accumulate,
     "BinCount": bin_count,
     "Distinct": distinct,
