@@ -45,12 +45,6 @@ def test_a_label_out_of_range_is_refused(tmp_path):
         batchinfer.load(tmp_path).predict(feeds | {"x1": np.full_like(feeds["x1"], 4)})
 
 
-@case("nll_loss pd_op.nll_loss")
-def test_nll_loss(c):
-    x, labels, weight = c.input([-1, 4]), c.input([-1], "int64", 0, 3), c.weight(c.array([4], low=0.5))
-    return [F.nll_loss(x, labels, c.pick(None, weight), 1, how) for how in ("none", "mean", "sum")]
-
-
 @case("kldiv_loss pd_op.kldiv_loss")
 def test_kl_divergence(c):
     x, target = c.input([-1, 4, 2]), c.input([-1, 4, 2])

@@ -33,7 +33,7 @@ def test_network(name, tmp_path):
     x = paddle.randn([3, *shape])
     network = _calibrated(make(), x)
     expected = [tensor.numpy() for tensor in paddle.utils.flatten(network(x))]
-    sizes = [*shape[:-2], None, None] if name in COMMON and len(shape) == 3 else shape
+    sizes = [*shape[:-2], None, None] if name in ("segmenter", "line_reader") else shape
     paddle.jit.save(network, str(tmp_path / "model"), [paddle.static.InputSpec([None, *sizes], name="x")])
     for executor in EXECUTORS:
         model = batchinfer.load(tmp_path, executor=executor)

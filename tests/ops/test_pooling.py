@@ -32,6 +32,7 @@ def test_windows_that_overhang(c):
         F.avg_pool2d(x, 2, 3, 1, ceil_mode=True, exclusive=False),
         F.avg_pool2d(x, 7, 3),
         F.max_pool2d(x, 7, 7),
+        F.avg_pool2d(image(c, 2, [2, 6], open_sizes=True), [3, 2]),
         F.max_pool2d(x, 3, 1, 2),
         F.avg_pool2d(x, 2, divisor_override=3),
         F.max_pool1d(c.input([-1, 2, 9]), 3, 2, 1),

@@ -11,10 +11,10 @@ from batchinfer.runtime.build import build_runner
 from tests.ops.harness import EXECUTORS
 
 
-def alone(types):
+def alone(types, position=0):
     """The function takes a maker of random tensors, and returns the op's inputs by slot, attributes and result.
 
-    PIR ops take the inputs in the same order; None is an absent one.
+    PIR ops take the inputs in the same order; None is an absent one. `position` is that of their result.
     """
 
     def decorate(build):
@@ -26,7 +26,7 @@ def alone(types):
                 lambda *shape: paddle.to_tensor(rng.uniform(0.1, 2, shape), "float32")
             )
             if "." in op_type:
-                inputs, output = {str(place): tensor for place, tensor in enumerate(inputs.values())}, "0"
+                inputs, output = {str(place): tensor for place, tensor in enumerate(inputs.values())}, str(position)
             feeds = {slot: tensor.numpy() for slot, tensor in inputs.items() if tensor is not None}
             op = Op(op_type, {slot: [slot] for slot in feeds}, {output: ["result"]}, attrs)
             block = Block(
@@ -119,15 +119,15 @@ def test_causal_softmax(random):
 def test_dequantize_linear(random):
     """In PIR, Paddle 3.3 runs this op with the kernel of quantize_linear."""
     x, scale = (random(2, 3) * 60).round(), random(3)
-    expected = paddle._legacy_C_ops.dequantize_linear(x, scale, scale * 0, "quant_axis", 1)
+    expected = paddle._C_ops.fake_channel_wise_dequantize_max_abs(x, [scale], [8], 1, 1)
     return {"x": x, "scale": scale}, {"quant_axis": 1}, ("", expected)
 
 
 @alone("pd_op.quantize_linear_")
 def test_quantize_linear(random):
-    x, scale = random(2, 3), random(3)
-    expected = paddle._legacy_C_ops.quantize_linear(x, scale, scale * 0, "quant_axis", 1)
-    return {"x": x, "scale": scale}, {"quant_axis": 1}, ("", expected)
+    x, scale = random(2, 3), random(1)
+    expected = paddle._C_ops.fake_quantize_range_abs_max(x, scale, None, 100, 8, True, 0)[0]
+    return {"x": x, "scale": scale}, {"quant_axis": -1}, ("", expected)
 
 
 @alone("pd_op.fake_quantize_moving_average_abs_max_ pd_op.fake_quantize_range_abs_max_")
@@ -144,9 +144,60 @@ def test_round_with_a_stored_scale(random):
     return {"x": x, "scale": scale}, {}, ("", expected)
 
 
+def _nll_loss(random, reduction):
+    """Paddle's own kernel corrupts the heap, so its cross entropy stands in."""
+    x, labels, weight = F.log_softmax(random(2, 4, 3, 5), axis=1), (random(2, 3, 5) * 2).astype("int64"), random(4)
+    expected = F.cross_entropy(x.transpose([0, 2, 3, 1]), labels, weight, 1, reduction)
+    return {"X": x, "Label": labels, "Weight": weight}, {"ignore_index": 1, "reduction": reduction}, ("Out", expected)
+
+
 @alone("nll_loss")
-def test_nll_loss_of_images(random):
-    """Paddle's kernel for images writes out of bounds, so the pixels go to it as rows."""
-    x, labels = random(2, 4, 3, 5), (random(2, 3, 5) * 2).astype("int64")
-    expected = F.nll_loss(x.transpose([0, 2, 3, 1]).reshape([-1, 4]), labels.flatten(), ignore_index=1)
-    return {"X": x, "Label": labels}, {"ignore_index": 1}, ("Out", expected)
+def test_mean_nll_loss(random):
+    return _nll_loss(random, "mean")
+
+
+@alone("pd_op.nll_loss")
+def test_nll_loss(random):
+    return _nll_loss(random, "none")
+
+
+def _encoder_layer(norm_first):
+    paddle.seed(0)
+    layer = paddle.nn.TransformerEncoderLayer(8, 2, 16, activation="gelu", normalize_before=norm_first)
+    layer.eval()
+    for weight in layer.parameters():
+        weight.set_value(paddle.uniform(weight.shape))
+    return layer
+
+
+@alone("fused_attention pd_op.fused_attention", position=19)
+def test_fused_attention(random):
+    layer, x, mask = _encoder_layer(norm_first=False), random(2, 5, 8), random(2, 1, 5, 5)
+    attention = layer.self_attn
+    parts = attention.q_proj, attention.k_proj, attention.v_proj
+    inputs = {
+        "X": x,
+        "LnScale": None,
+        "LnBias": None,
+        "QKVW": paddle.stack([part.weight.T for part in parts]).reshape([3, 2, 4, 8]),
+        "QKVBias": paddle.stack([part.bias for part in parts]).reshape([3, 2, 4]),
+        "CacheKV": None,
+        "SrcMask": mask,
+        "OutLinearW": attention.out_proj.weight,
+        "OutLinearBias": attention.out_proj.bias,
+        "Ln2Scale": layer.norm1.weight,
+        "Ln2Bias": layer.norm1.bias,
+    }
+    expected = layer.norm1(x + attention(x, attn_mask=mask))
+    return inputs, {"dropout_implementation": "upscale_in_train"}, ("Y", expected)
+
+
+@alone("fused_feedforward pd_op.fused_feedforward")
+def test_fused_feedforward(random):
+    layer, x = _encoder_layer(norm_first=True), random(2, 5, 8)
+    inputs = {"X": x, "Dropout1Seed": None, "Dropout2Seed": None}
+    for name, linear in [("Linear1", layer.linear1), ("Linear2", layer.linear2)]:
+        inputs |= {f"{name}Weight": linear.weight, f"{name}Bias": linear.bias}
+    inputs |= {"Ln1Scale": layer.norm2.weight, "Ln1Bias": layer.norm2.bias}
+    attrs = {"pre_layer_norm": True, "dropout1_implementation": "upscale_in_train"}
+    return inputs, attrs, ("Out", x + layer.linear2(F.gelu(layer.linear1(layer.norm2(x)))) / 2)

@@ -59,6 +59,21 @@ def box_coder(
     return boxes.with_lod(prior.lod or target.lod)
 
 
+@op(
+    "box_decoder_and_assign(prior=PriorBox, variances=PriorBoxVar, target=TargetBox, scores=BoxScore)"
+    " -> DecodeBox, OutputAssignBox"
+)
+def decode_and_assign(
+    g: Builder, prior: Value, variances: Value, target: Value, scores: Value, *, box_clip: float = 4.135
+) -> tuple[Value, Value]:
+    """Each prior's box for every class, and that of its best class other than the background."""
+    shifts = target.reshape([0, g.size(scores, 1), 4]) * variances.reshape([-1]).slice(0, 0, 4)
+    shifts = minimum(shifts, [np.inf, np.inf, box_clip, box_clip])
+    boxes = box_coder(g, shifts, prior, code_type="decode_center_size", box_normalized=False, axis=1)
+    best = g.op("ArgMax", scores.slice(1, 1), axis=1).unsqueeze(2) + np.ones(4)
+    return boxes.reshape(g.shape(target)), g.op("GatherElements", boxes, best, axis=1).reshape(g.shape(prior))
+
+
 @op("box_clip(boxes=Input, info=ImInfo) -> Output", "box_clip(boxes, info)")
 def box_clip(g: Builder, boxes: Value, info: Value) -> Value:
     """`info` is each image's height, width and scale; boxes are clipped to the image before it was scaled."""

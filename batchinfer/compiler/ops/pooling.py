@@ -94,11 +94,19 @@ def fitted(g: Builder, x: Value, slide: Window, ceil_mode: bool) -> Window:
     """
     if ceil_mode:
         slide = replace(slide, after=slide.after + slide.strides - 1)
-    sizes = g.shape(x, 2)
-    if sizes.const is None:
+    if slide.pads is None:
         return slide
-    needed = (slide.counts(sizes) - 1) * slide.strides + slide.kernel - sizes - slide.before
-    return replace(slide, after=maximum(needed, 0) if ceil_mode else maximum(needed, slide.after))
+    count, ends = x.rank - 2, []
+    for axis, (kernel, stride) in enumerate(zip(slide.kernel, slide.strides, strict=True)):
+        before, after = slide.pads[axis], slide.pads[count + axis]
+        size = g.size(x, 2 + axis)
+        # Padding that is decided at run time costs a copy: too much for the sake of images that are one pixel wide.
+        if size.const is None and (stride == 1 or kernel - before - after <= 2):
+            ends.append(g.ints(after))
+        else:
+            needed = (size + (before + after - kernel)) / stride * stride + (kernel - before) - size
+            ends.append(maximum(needed, 0 if ceil_mode else after))
+    return replace(slide, after=g.ints(ends))
 
 
 def _is_native(slide: Window) -> bool:

@@ -53,7 +53,7 @@ def rnn(
     finals = []
     for layer in range(num_layers):
         first, biases = 2 * directions * layer, 2 * directions * (num_layers + layer)
-        bias = g.op("Concat", stacked(biases), stacked(biases + 1), axis=1) if biases < len(weights) else None
+        bias = g.op("Concat", stacked(biases), stacked(biases + 1), axis=1)
         initial = [state.slice(0, layer * directions, (layer + 1) * directions) for state in states]
         y, *final = g.ops(op_type, x, stacked(first), stacked(first + 1), bias, steps, *initial, shapes=shapes, **attrs)
         x = y.transpose(0, 2, 1, 3).reshape([0, 0, directions * hidden_size])

@@ -1,5 +1,6 @@
 """Non-maximum suppression. A detection is a label, a score and a box, and those of all images are joined."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -109,6 +110,29 @@ def matrix_nms(
         gaussian=use_gaussian,
         sigma=gaussian_sigma,
     )
+
+
+@op("retinanet_detection_output(info=ImInfo, shifts=*BBoxes, scores=*Scores, anchors=*Anchors) -> Out")
+def retinanet_detections(
+    g: Builder,
+    info: Value,
+    shifts: Sequence[Value],
+    scores: Sequence[Value],
+    anchors: Sequence[Value],
+    *,
+    score_threshold: float,
+    nms_top_k: int,
+    keep_top_k: int,
+    nms_threshold: float,
+    nms_eta: float,
+) -> Value:
+    levels = [part for level in zip(shifts, scores, anchors, strict=True) for part in level]
+    attrs = {"level_limit": nms_top_k, "limit": keep_top_k, "threshold": nms_threshold, "eta": nms_eta}
+    outputs = [(info.dtype, [None, 6]), (np.int64, [None])]
+    found, starts = g.kernel("RetinaNet", info, *levels, outputs=outputs, score_threshold=score_threshold, **attrs)
+    found = found.with_lod([starts])
+    keeps_rows(found, rows=[info, *shifts, *scores], common=anchors)
+    return found
 
 
 @op("nms(boxes=Boxes, threshold=iou_threshold) -> KeepBoxesIdxs", "nms(boxes)")

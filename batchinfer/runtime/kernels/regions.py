@@ -32,10 +32,10 @@ def box_images(offsets: Array, images: Array) -> Array:
     return _owners(offsets)
 
 
-def _decoded(anchors: Array, deltas: Array, edge: int) -> Array:
+def _decoded(anchors: Array, deltas: Array, edge: int, most_growth: float = _MOST_GROWTH) -> Array:
     sides = anchors[:, 2:] - anchors[:, :2] + edge
     centres = deltas[:, :2] * sides + (anchors[:, :2] + sides / 2)
-    halves = np.exp(np.minimum(deltas[:, 2:], _MOST_GROWTH)) * sides / 2
+    halves = np.exp(np.minimum(deltas[:, 2:], most_growth)) * sides / 2
     return np.hstack([centres - halves, centres + halves - edge])
 
 
@@ -73,6 +73,27 @@ def proposals(
         found.append(large if len(large) else np.zeros((1, 5), scores.dtype))
     joined = np.concatenate(found)
     return joined[:, :4].copy(), joined[:, 4:].copy(), _offsets([len(part) for part in found[1:]])
+
+
+def retinanet(
+    info: Array, *levels: Array, score_threshold: float, level_limit: int, limit: int, threshold: float, eta: float
+) -> tuple[Array, Array]:
+    """`levels` has each level's shifts, scores and anchors in turn. On the last level, any score above 0 counts."""
+    found, overlap = [np.zeros((0, 6), info.dtype)], functools.partial(overlaps, edge=1)
+    for image, (height, width, scale) in enumerate(info):
+        parts = []
+        for start in range(0, len(levels), 3):
+            shifts, scores, anchors = levels[start][image], levels[start + 1][image], levels[start + 2].reshape(-1, 4)
+            places, labels = np.nonzero(scores > (score_threshold if start + 3 < len(levels) else 0))
+            best = best_first(scores[places, labels])[: None if level_limit < 0 else level_limit]
+            places, labels = places[best], labels[best]
+            boxes = _decoded(anchors[places], shifts[places], 1, np.inf) / scale
+            boxes = np.maximum(np.minimum(boxes, _rounded(np.array([width, height] * 2) / scale) - 1), 0)
+            parts.append(np.column_stack([labels.astype(info.dtype) + 1, scores[places, labels], boxes]))
+        rows = np.concatenate(parts)
+        rows = rows[np.lexsort((rows[:, 0], -rows[:, 1]))]
+        found.append(rows[survivors(rows[:, 2:], overlap, threshold, eta, limit, rows[:, 0].astype(np.int64))])
+    return np.concatenate(found), _offsets([len(part) for part in found[1:]])
 
 
 def distribute_proposals(
@@ -147,6 +168,7 @@ KERNELS = {
     "CollectProposals": collect_proposals,
     "DistributeProposals": distribute_proposals,
     "Proposals": proposals,
+    "RetinaNet": retinanet,
     "RoiMaxPool": roi_max_pool,
     "RoiPartPool": roi_part_pool,
 }

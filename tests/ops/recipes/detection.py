@@ -84,3 +84,25 @@ def proposals(c):
     best = c.op("collect_fpn_proposals", inputs, "FpnRois", post_nms_topN=30)
     attrs = {"min_level": 2, "max_level": 4, "refer_level": 3, "refer_scale": 12}
     return [levels, best, c.op("distribute_fpn_proposals", {"FpnRois": best}, "MultiFpnRois*3 RestoreIndex", **attrs)]
+
+
+@recipe("retinanet_detection_output box_decoder_and_assign")
+def heads(c):
+    c.batch = 2
+    levels = {
+        "BBoxes": [c.input([-1, count, 4], low=-0.5, high=0.5) for count in (40, 10)],
+        "Scores": [c.input([-1, count, 3], low=0, high=1) for count in (40, 10)],
+        "Anchors": [c.weight(boxes(c, [count], 50)) for count in (40, 10)],
+        "ImInfo": c.feed(np.array([[40, 45, 1.5], [50, 37, 2]], "float32")),
+    }
+    attrs = {"score_threshold": 0.6, "nms_top_k": 25, "keep_top_k": 30, "nms_threshold": 0.3, "nms_eta": 1.0}
+    cascade = {
+        "PriorBox": _regions(c, [3, 2]),
+        "PriorBoxVar": c.weight(np.array([0.1, 0.1, 0.2, 0.3], "float32")),
+        "TargetBox": c.feed(c.array([5, 12])),
+        "BoxScore": c.feed(c.array([5, 3], low=0, high=1)),
+    }
+    return [
+        c.op("retinanet_detection_output", levels, **attrs),
+        c.op("box_decoder_and_assign", cascade, "DecodeBox OutputAssignBox", box_clip=0.2),
+    ]
