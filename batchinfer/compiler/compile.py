@@ -130,11 +130,6 @@ def _layouts(program: Program) -> list[FeedLayout]:
     return feed_layouts([feed_spec(program, port) for port in program.feeds])
 
 
-def row_feeds(program: Program) -> list[TensorSpec]:
-    """The feeds as a job passes them, with the rows in front."""
-    return [layout.spec for layout in _layouts(program)]
-
-
 def feed_spec(program: Program, port: Port) -> TensorSpec:
     var = program.block.vars.get(port.var)
     if var is None or var.dtype is None or var.shape is None:

@@ -30,6 +30,14 @@ class Rows:
                 raise InputError(f"Feeds {first[0]!r} and {second[0]!r} differ in length.")
 
 
+def check_results(feeds: Mapping[str, Tensor], results: Mapping[str, Tensor]) -> None:
+    """The graph cannot show everything: a loop that does not run leaves its results unset, at any size."""
+    count = next(map(len, feeds.values()), 1)
+    for name, tensor in results.items():
+        if len(tensor) != count:
+            raise InputError(f"The model gives {len(tensor)} results in {name!r} for {count} rows.")
+
+
 def _row_bounds(feeds: Mapping[str, Tensor], level: Level) -> Array:
     tensor = feeds[level[0]]
     bounds = np.arange(len(tensor) + 1)

@@ -12,7 +12,7 @@ import numpy as np
 from batchinfer import timing
 from batchinfer.executors.settings import Settings
 from batchinfer.program import Array, LoDTensor, Tensor, TensorSpec
-from batchinfer.program.rows import Rows
+from batchinfer.program.rows import Rows, check_results
 from batchinfer.runtime.interpreter import Interpreter
 from batchinfer.runtime.plan import Plan
 from batchinfer.runtime.sizing import BatchSizer
@@ -77,6 +77,7 @@ class Runner:
         with timing.stage("execute"):
             self.rows.check(feeds)
             results = self.run(feeds)
+            check_results(feeds, results)
         self._sizer.record(sum(_arrays(tensor)[0].size for tensor in feeds.values()), time.perf_counter() - start)
         return results
 

@@ -1,8 +1,11 @@
 import numpy as np
+import onnxruntime
 import paddle
 import pytest
 
 import batchinfer
+from batchinfer.compiler import compile_program
+from batchinfer.compiler.export import export_program
 from batchinfer.errors import InputError
 from batchinfer.runtime.kernels.arrays import empty, erase, insert
 from tests.ops.exporting import record
@@ -35,6 +38,27 @@ def test_python_list_pop(c):
     return converted(forward, c.input([-1, 3]), number(c, 5))
 
 
+@case("pd_op.assert")
+def test_assertion_in_a_loop(c):
+    def forward(x, times):
+        for _ in range(times):
+            assert times > 0
+            x = x + 1
+        return x
+
+    return converted(forward, c.input([-1, 3]), number(c, 2))
+
+
+@case("pd_op.while")
+def test_loop_that_was_trained_through(c):
+    x, weight, times = c.input([-1, 3]), c.weight(c.array([3, 3])), number(c, 2)
+    result = paddle.static.nn.while_loop(
+        lambda i, _: i < times, lambda i, y: (i + 1, y @ weight), [times * 0, x @ weight]
+    )[1]
+    paddle.optimizer.SGD().minimize(result.mean())
+    return result
+
+
 @case("pd_op.increment")
 def test_increment(c):
     return paddle._C_ops.increment(c.feed(np.array([1.5], np.float32), [1]), 2.0)
@@ -55,3 +79,22 @@ def test_appending_shares_items_and_leaves_earlier_arrays_alone():
     replaced = insert(erase(two, np.array(-1)), np.array(4))
     assert two.items is one.items
     assert [array.items[: array.length] for array in (one, two, other, replaced)] == [[1], [1, 2], [1, 3], [1, 4]]
+
+
+def test_loops_and_arrays_export_as_standard_onnx(tmp_path):
+    recording = record(flow.python_list, True, 0)
+    feeds = saved(recording, tmp_path)
+    model = batchinfer.load(tmp_path)
+    session = onnxruntime.InferenceSession(export_program(model.program, model.scope, "weights").model)
+    for found, (expected, _) in zip(session.run(None, feeds), recording.expected, strict=True):
+        np.testing.assert_allclose(found, expected, 1e-5)
+
+
+def test_what_a_loop_does_not_change_is_computed_in_front_of_it(tmp_path):
+    def build(c):
+        x, weight, times = c.input([-1, 3]), c.weight(c.array([3, 3])), number(c, 2)
+        return paddle.static.nn.while_loop(lambda i, _: i < times, lambda i, y: (i + 1, y + x @ weight), [times * 0, x])
+
+    saved(record(build, True, 0), tmp_path)
+    model = batchinfer.load(tmp_path)
+    assert "MatMul" in [node.op_type for node in compile_program(model.program, model.scope).model.graph]

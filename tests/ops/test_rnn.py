@@ -2,6 +2,8 @@ import numpy as np
 import paddle
 from paddle import nn
 
+import batchinfer
+from tests import tiny
 from tests.ops.harness import case
 
 
@@ -28,3 +30,10 @@ def test_lengths(c):
     c.batch = 4
     lengths = c.feed(np.array([3, 0, 5, 1], c.pick("int32", "int64")))
     return [_run(c, kind, lengths) for kind in (nn.LSTM, nn.GRU, nn.SimpleRNN)]
+
+
+def test_batch_of_no_rows(tmp_path):
+    net = paddle.nn.LSTM(3, 4)
+    tiny.save(tmp_path, lambda x: net(x)[0], {"x": ([-1, -1, 3], "float32")}, [net])
+    (result,) = batchinfer.load(tmp_path).predict({"x": np.zeros((0, 2, 3))}).values()
+    assert result.shape == (0, 2, 4)

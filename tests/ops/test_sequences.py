@@ -34,10 +34,12 @@ def test_defaults(c):
     ]
 
 
-@case("gru_unit", seeds=3)
+@case("gru_unit pd_op.gru_unit", seeds=2)
 def test_gru_unit(c):
     inputs = {"Input": c.input([-1, 9]), "HiddenPrev": c.input([-1, 3]), "Weight": c.weight(c.array([3, 9]))}
     options = {"activation": c.int(0, 3), "gate_activation": c.int(0, 3), "origin_mode": c.flag()}
+    if c.pir:
+        return _C_ops.gru_unit(*inputs.values(), c.weight(c.array([1, 9])), *options.values())
     outputs = "Gate ResetHiddenPrev Hidden"
     return [
         c.op("gru_unit", inputs, outputs),

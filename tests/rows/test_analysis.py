@@ -6,6 +6,7 @@ import pytest
 from paddle.nn import functional as F
 
 import batchinfer
+from batchinfer.errors import InputError
 from batchinfer.executors.settings import Settings
 from batchinfer.runtime.build import build_runner
 from tests import tiny
@@ -25,6 +26,13 @@ def _heads(x):
     split = x.reshape([0, 0, 2, 2]).transpose([0, 2, 1, 3]).reshape([-1, 4, 2])
     mixed = F.softmax(split @ split.transpose([0, 2, 1])) @ split
     return mixed.reshape([-1, 2, 4, 2]).transpose([0, 2, 1, 3]).reshape([_batch(x), 4, 4])
+
+
+def _windows(x):
+    height, width = x.shape[1:]
+    parts = x.reshape([-1, height // 2, 2, width // 2, 2]).transpose([0, 1, 3, 2, 4]).reshape([-1, 4])
+    parts = F.softmax(parts).reshape([-1, height // 2, width // 2, 2, 2])
+    return parts.transpose([0, 1, 3, 2, 4]).reshape([-1, height, width])
 
 
 def _take_best(x):
@@ -74,6 +82,7 @@ SHARED = {
     "tiled along the batch": (lambda x: x.tile([2, 1, 1]), (2, 4, 4)),
     "token in front": (lambda x: paddle.concat([_weight(1, 1, 4).expand([_batch(x), -1, -1]), x], 1), (5, 4)),
     "size as a float": (lambda x: x / paddle.shape(x).cast("float32")[1:].prod(), (4, 4)),
+    "variance": (lambda x: x.var(1), (4,)),
     "index by position": (_take_best, (2, 4)),
     "loop over time": (_steps, (4, 4)),
     "no axis of rows": (lambda x: paddle.shape(x)[1:] + paddle.shape(x.sum(1))[1], (2,)),
@@ -91,6 +100,7 @@ ALONE = {
     "batch size as a number": (lambda x: x * _batch(x).cast("float32"), (4, 4)),
     "position as a number": (lambda x: x[:, 0, 0] + paddle.arange(_batch(x)).cast("float32"), ()),
     "position as a column": (_take_swapped, (4,)),
+    "half the batch size": (lambda x: x * ((_batch(x) // 2 * 2) / _batch(x)).cast("float32"), (4, 4)),
     "table cut to the batch": (lambda x: x + _weight(9, 4, 4)[: _batch(x)], (4, 4)),
     "reshape in place of a transpose": (lambda x: x.reshape([4, -1, 4]).sum(0), (4,)),
     "transpose undone by a reshape": (lambda x: x.transpose([1, 0, 2]).reshape([-1, 16]), (16,)),
@@ -139,6 +149,12 @@ def test_each_row_gets_what_it_gets_alone(name, tmp_path):
         )
 
 
+def test_windows_of_an_open_size_come_back_to_one_result_a_row(tmp_path):
+    saved, runner = _runner(tmp_path, _windows, x=[-1, -1, -1])
+    assert runner.rows.shared and runner.fetches[0].shape == (-1, -1, -1)
+    np.testing.assert_allclose(_results(runner, x=_random(4, 6)), saved.alone(_random(4, 6)), 1e-5, 1e-6)
+
+
 FIXED = {
     "reshape": lambda x, n: F.softmax(x.reshape([n, -1])),
     "whole shape": lambda x, n: x.reshape([n, 6]) @ _weight(6, 2),
@@ -157,6 +173,32 @@ def test_fixed_batch_size(name, size, tmp_path):
     together = together.transpose(1, 0, 2) if name == "time-major" else together
     for found, expected in zip(_results(runner, x=x), np.split(together, size), strict=False):
         np.testing.assert_allclose(found, expected.squeeze(), 1e-5, 1e-6, strict=True)
+
+
+def test_fixed_batch_size_with_detections(tmp_path):
+    def forward(boxes, scores):
+        return paddle.vision.ops.matrix_nms(boxes.reshape([3, 5, 4]).cumsum(2), scores, 0.5, 0.0, 5, 9)[0]
+
+    saved, runner = _runner(tmp_path, forward, boxes=[3, 20], scores=[3, 2, 5])
+    boxes, scores = np.abs(_random(20)), _random(2, 5)
+    for index in range(ROWS):
+        feeds = {"boxes": boxes[index : index + 1], "scores": scores[index : index + 1]}
+        (found,) = runner.run_rows(feeds).values()
+        thrice = saved.paddle(*(np.repeat(feed, 3, 0) for feed in feeds.values()))
+        assert found.lod == [[0, len(thrice) // 3]]
+        np.testing.assert_allclose(found.data, thrice[: len(thrice) // 3], 1e-5)
+
+
+def test_result_that_a_loop_never_sets_is_not_dealt_out_to_rows(tmp_path):
+    def forward(x):
+        steps, last = paddle.shape(x)[1], paddle.zeros([])
+        for time in range(steps):
+            last = x[:, time]
+        return last
+
+    runner = _runner(tmp_path, forward, x=[-1, -1, 3])[1]
+    with pytest.raises(InputError, match="1 results"):
+        runner.run_rows({"x": _random(0, 3)})
 
 
 def test_fixed_batch_size_that_nothing_relies_on_is_ignored(tmp_path):

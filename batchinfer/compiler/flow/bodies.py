@@ -65,7 +65,7 @@ def loop(g: Builder, condition: Value, initial: Sequence[Held], step: Step, most
         discard(body)
     with g.inside(body):
         _finish(g, [_scalar(again).raw, *_raws(g, results, kinds)])
-    inputs = [most and most.reshape([]).raw, _scalar(condition).raw, *_raws(g, initial, kinds)]
+    inputs = [most.reshape([]).raw if most else None, _scalar(condition).raw, *_raws(g, initial, kinds)]
     outputs = iter(g.node("Loop", inputs, {"body": body}, len(raws)).outputs)
     return [packed(g, outputs, kind) if kind else held for kind, held in zip(kinds, initial, strict=True)]
 

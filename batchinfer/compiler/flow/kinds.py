@@ -43,7 +43,7 @@ Held: TypeAlias = Value | TensorArray | None
 
 def kind_of(held: Held) -> Kind | None:
     if not isinstance(held, Value):
-        return held and held.kind
+        return held.kind if held else None
     const = held.const
     if const is not None and const.size == 1 and const.dtype.kind == "f" and np.isclose(const.item(), _UNDEFINED):
         return None

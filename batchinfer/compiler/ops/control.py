@@ -146,6 +146,11 @@ def recurrent(frame: Frame, node: Op) -> None:
         frame.values[name] = g.op("Gather", arrays.joined(g, as_array(array), 0, stack=True), order)
 
 
+@op.whole("pd_op.assert")
+def pir_assert(frame: Frame, node: Op) -> None:
+    """Paddle's export drops assertions, except those that it overlooks in a body. They go the same way."""
+
+
 @op.whole("cf.yield")
 def pir_yield(frame: Frame, node: Op) -> None:
     """The op that owns the block takes the values."""

@@ -1,14 +1,12 @@
-"""From scores to sequences of labels: CRF, CTC, and the back-tracking of a beam search."""
+"""From scores to sequences of labels: CRF and CTC."""
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from batchinfer.compiler import lod
 from batchinfer.compiler.builder import Builder
-from batchinfer.compiler.flow import arrays
-from batchinfer.compiler.flow.arrays import as_array, as_tensor
-from batchinfer.compiler.flow.bodies import repeat
-from batchinfer.compiler.flow.kinds import Held
-from batchinfer.compiler.ops.common import expanded, indices_along, merged, reduced, reshaped, select, sizes
+from batchinfer.compiler.inference import Sizes
+from batchinfer.compiler.ops.common import indices_along, merged, reduced, reshaped, select, sizes
 from batchinfer.compiler.registry import Family
 from batchinfer.compiler.rows import keeps_rows
 from batchinfer.compiler.value import Value
@@ -19,7 +17,7 @@ op = Family()
 def _best_paths(emission: Value, first: Value, last: Value, moves: Value) -> tuple[Value, Value]:
     """The best tag for each item, and each sequence's score."""
     g, offsets = emission.g, lod.last_level(emission)
-    outputs = [(np.int64, emission.shape[:1]), (emission.dtype, [lod.count_of(offsets)])]
+    outputs: list[tuple[DTypeLike, Sizes]] = [(np.int64, emission.shape[:1]), (emission.dtype, [lod.count_of(offsets)])]
     path, scores = g.kernel("Viterbi", emission, offsets, first, last, moves, outputs=outputs)
     return path.with_lod(emission.lod), scores
 
@@ -89,18 +87,3 @@ def ctc_align(
     filled = g.full([g.size(x, 0), g.size(x, 1) + 1], padding_value, x.dtype)
     moved = g.op("ScatterElements", filled, targets, select(counted > 0, x, padding_value), axis=1)
     return moved.slice(1, 1), reduced("ReduceSum", counted, [1], keep=True).cast(x.dtype)
-
-
-@op("gather_tree(ids=Ids, parents=Parents) -> Out", "gather_tree(ids, parents)")
-def gather_tree(g: Builder, ids: Value, parents: Value) -> Value:
-    """Follows each of the last step's beams back to the first. Both inputs are [steps, rows, beams]."""
-    steps, links = g.size(ids, 0), g.checked(parents, g.size(ids, 2), what="parent beam")
-
-    def back(count: Value, values: list[Held]) -> list[Held]:
-        time, beams = steps.reshape([]) - 1 - count, as_tensor(values[0])
-        chosen, earlier = (g.op("GatherElements", g.op("Gather", x, time), beams, axis=1) for x in (ids, links))
-        return [earlier, arrays.append(g, as_array(values[1]), chosen)]
-
-    last = expanded(indices_along(ids, 2), g.op("Gather", ids, 0))
-    _, found = repeat(g, steps, [last, None], back)
-    return g.op("Gather", arrays.joined(g, as_array(found), 0, stack=True), steps - 1 - lod.up_to(steps))

@@ -85,7 +85,7 @@ def split_lod_tensor(g: Builder, x: Value, mask: Value, *, level: int = 0) -> tu
     return tuple(lod.chosen(x, g.op("NonZero", side).squeeze(0)) for side in (mask, ~mask))
 
 
-@op("merge_lod_tensor|merge_lod_tensor_infer(mask=Mask, true=InTrue, false=InFalse) -> Out")
+@op("merge_lod_tensor(mask=Mask, true=InTrue, false=InFalse) -> Out")
 def merge_lod_tensor(g: Builder, mask: Value, true: Value, false: Value) -> Value:
     """The side that got no rows did not run, and what stands in for its result is never chosen."""
     mask = merged(mask)

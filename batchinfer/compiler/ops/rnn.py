@@ -46,6 +46,12 @@ def rnn(
         order = (np.array(gates)[:, None] * hidden_size + np.arange(hidden_size)).reshape(-1)
         return g.op("Concat", *(g.op("Gather", part, order).unsqueeze(0) for part in parts), axis=0)
 
+    # ONNX Runtime ends the process on a batch of no rows, which only `predict` can pass. It gets a spare row.
+    rows = None if g.per_row else g.size(x, 1)
+    if rows is not None:
+        x, *states = (g.op("Pad", item, [0, rows.equals(0)], None, [1]) for item in (x, *states))
+        lengths = lengths and g.op("Pad", lengths.reshape([-1]), [0, rows.equals(0)])
+
     # Engines differ on an empty sequence, so it runs for one step, and its results are put right afterwards.
     steps = None if lengths is None else clamp(lengths.reshape([-1]), 1, g.size(x, 0)).cast(np.int32)
     time, batch = x.shape[:2]
@@ -63,4 +69,6 @@ def rnn(
         ran = lengths.reshape([-1, 1]) > 0
         x = g.op("Where", ran, x, g.like(x, 0), shape=x.shape)
         ends = [g.op("Where", ran, end, state, shape=end.shape) for end, state in zip(ends, states, strict=True)]
+    if rows is not None:
+        x, *ends = (item.slice(1, 0, rows) for item in (x, *ends))
     return x, None, ends

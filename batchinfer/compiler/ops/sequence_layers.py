@@ -12,7 +12,7 @@ from batchinfer.compiler.value import Value
 op = Family()
 
 
-@op("sequence_pool(x=X) -> Out", "sequence_pool(x)")
+@op("sequence_pool(x=X) -> Out")
 def sequence_pool(g: Builder, x: Value, *, pooltype: str = "AVERAGE", pad_value: float = 0.0) -> Value:
     """It removes the last level. An empty sequence gives `pad_value`."""
     offsets = lod.last_level(x)
@@ -38,7 +38,7 @@ def sequence_pool(g: Builder, x: Value, *, pooltype: str = "AVERAGE", pad_value:
     return result
 
 
-@op("sequence_softmax(x=X) -> Out", "sequence_softmax(x)")
+@op("sequence_softmax(x=X) -> Out")
 def sequence_softmax(g: Builder, x: Value) -> Value:
     owners, _ = lod.places(lod.last_level(x), x.shape[0])
     powers = g.op("Exp", x - g.op("Gather", lod.by_sequence("max", x, owners, -np.inf), owners)).with_lod(x.lod)
@@ -49,8 +49,7 @@ def sequence_softmax(g: Builder, x: Value) -> Value:
 
 @op(
     "sequence_conv(x=X, weight=Filter, padding=PaddingData, context_length=contextLength, context_start=contextStart,"
-    " padding_trainable=paddingTrainable) -> Out",
-    "sequence_conv(x, padding, weight)",
+    " padding_trainable=paddingTrainable) -> Out"
 )
 def sequence_conv(
     g: Builder,
@@ -79,7 +78,7 @@ def sequence_conv(
     return result
 
 
-@op("row_conv(x=X, weight=Filter) -> Out", "row_conv(x, weight)")
+@op("row_conv(x=X, weight=Filter) -> Out")
 def row_conv(g: Builder, x: Value, weight: Value) -> Value:
     """Each step is a weighted sum of itself and the next few. Without a LoD, `x` is [rows, steps, features]."""
     count = int(g.static(g.size(weight, 0), "filter's length").item())

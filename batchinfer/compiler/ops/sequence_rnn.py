@@ -122,10 +122,7 @@ def _is_native(x: Value, weights: Sequence[Value], activations: Sequence[str]) -
     return usual and x.dtype == np.float32 and all(weight.const is not None for weight in weights)
 
 
-@op(
-    "gru(x=Input, initial=H0, weight=Weight, bias=Bias) -> BatchGate, BatchResetHiddenPrev, BatchHidden, Hidden",
-    "gru(x, initial, weight, bias)",
-)
+@op("gru(x=Input, initial=H0, weight=Weight, bias=Bias) -> BatchGate, BatchResetHiddenPrev, BatchHidden, Hidden")
 def gru(
     g: Builder,
     x: Value,
@@ -157,10 +154,7 @@ def gru(
     return None, None, None, hidden
 
 
-@op(
-    "lstm(x=Input, initial=H0, initial_cell=C0, weight=Weight, bias=Bias) -> Hidden, Cell",
-    "lstm(x, initial, initial_cell, weight, bias)",
-)
+@op("lstm(x=Input, initial=H0, initial_cell=C0, weight=Weight, bias=Bias) -> Hidden, Cell")
 @op("lstmp(x=Input, initial=H0, initial_cell=C0, weight=Weight, bias=Bias, projection=ProjWeight) -> Projection, Cell")
 def lstm(
     g: Builder,

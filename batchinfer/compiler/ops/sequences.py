@@ -54,7 +54,7 @@ def sequence_unpad(g: Builder, x: Value, lengths: Value) -> Value:
     return result
 
 
-@op("sequence_expand(x=X, y=Y) -> Out", "sequence_expand(x, y)")
+@op("sequence_expand(x=X, y=Y) -> Out")
 def sequence_expand(g: Builder, x: Value, y: Value, *, ref_level: int = -1) -> Value:
     """Each sequence of `x`, or each item if it has none, as often as the matching sequence of `y` is long."""
     lod.last_level(y)

@@ -74,9 +74,8 @@ class Analysis:
         assert const is not None, value
         if const.size > MOST_SIZES or const.dtype.kind not in "biuf":
             return Common()
-        content = np.empty(const.shape, object)
-        content.flat = [int(item) if item.item() % 1 == 0 else self.units.unknown() for item in const.flat]
-        return Common(content)
+        content = [int(item) if item.item() % 1 == 0 else self.units.unknown() for item in const.flat]
+        return Common(np.array(content, object).reshape(const.shape))
 
     def _walk(self, graph: ir.Graph) -> None:
         for node in graph:

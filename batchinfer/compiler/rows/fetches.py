@@ -23,7 +23,8 @@ def from_batch(value: Value, state: Along | Common, count: Value) -> Value:
         return _in_front(value, axis)
     size = dims.product([state.outer, state.inner])
     each = g.ints(size) if isinstance(size, int) else g.size(value, axis) / count
-    parts = [g.shape(value, 0, axis), int(state.outer), count, each / int(state.outer), g.shape(value, axis + 1)]
+    outer = g.ints(int(state.outer))
+    parts = [g.shape(value, 0, axis), outer, count, each / outer, g.shape(value, axis + 1)]
     split = g.op("Reshape", value, g.ints(parts), allowzero=1)
     ordered = _in_front(split, axis + 1)
     first = int(value.shape[0] == 1)

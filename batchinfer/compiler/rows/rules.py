@@ -132,7 +132,8 @@ def _recurrent(site: Site) -> list[State]:
     require(not site.attr("layout"))
     middle = [None, "rows", None]
     last = site.follow({0: middle, 4: ["rows"], 5: middle, 6: middle}, middle)
-    return [replace(last, axis=2), last, last][: len(site.node.outputs)]
+    results: list[State] = [replace(last, axis=2), last, last]
+    return results[: len(site.node.outputs)]
 
 
 @_rule("Transpose")
@@ -177,10 +178,9 @@ def _reshape(site: Site) -> State:
     before = dims.product([*shape[: rows.axis], rows.outer])
     after = dims.product([rows.inner, *shape[rows.axis + 1 :]])
     if wanted[axis] == -1:
-        rest = dims.product(wanted[axis + 1 :])
-        outer, inner = dims.quotient(before, dims.product(wanted[:axis])), dims.quotient(after, rest)
-        if inner is None and outer == 1 and not (isinstance(after, int) and isinstance(rest, int)):
-            inner = site.units.unknown()  # It divides, or the model could not take the row alone either.
+        rest = dims.product(site.result_shape[axis + 1 :])
+        outer = dims.quotient(before, dims.product(wanted[:axis]))
+        inner = site.units.ratio(after, rest) if outer == 1 else dims.quotient(after, rest)
     else:
         held = site.units.along(axis, wanted[axis])
         site.units.pair(Along(0, rows.unit), Along(0, held.unit))

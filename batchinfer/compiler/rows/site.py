@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import onnx_ir as ir
 
+from batchinfer.compiler import dims
 from batchinfer.compiler.dims import Dim, Shape
 from batchinfer.compiler.rows.states import Along, Common, Mixes, Sizes, State, require
 from batchinfer.compiler.rows.units import Units
@@ -53,10 +54,10 @@ class Site:
         if state.sizes is not None:
             return state.sizes
         require(all(isinstance(size, int) for size in shape))
-        sizes = np.empty([int(size) for size in shape], object)
-        require(sizes.size <= MOST_SIZES)
-        sizes.flat = [self.units.unknown() for _ in range(sizes.size)]
-        return sizes
+        count = dims.product(shape)
+        if not isinstance(count, int) or count > MOST_SIZES:
+            raise Mixes
+        return np.array([self.units.unknown() for _ in range(count)], object).reshape([int(size) for size in shape])
 
     def listed(self, index: int) -> list[Dim]:
         return list(self.content(index).flat)

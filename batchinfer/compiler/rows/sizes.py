@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from batchinfer.compiler import folding
-from batchinfer.compiler.dims import Dim
+from batchinfer.compiler import dims, folding
+from batchinfer.compiler.dims import BATCH, Dim
 from batchinfer.compiler.rows.rules import ELEMENTWISE
 from batchinfer.compiler.rows.site import Site
 from batchinfer.compiler.rows.states import Along, Common, Mixes, Sizes, require
@@ -37,27 +37,32 @@ def compute(site: Site) -> Common | Sizes:
 
 def _element(site: Site, items: tuple[Dim, ...]) -> Dim:
     op_type, first = site.node.op_type, items[0]
-    varying = [item for item in items if site.units.varies(item)]
-    others = [item for item in items if not site.units.varies(item)]
-    dtype = site.node.outputs[0].dtype
-    whole = dtype is not None and dtype.is_integer() and dtype.bitwidth >= 32
+    varies = any(site.units.varies(item) for item in items)
     if op_type == "Where" and isinstance(first, int):
         return items[1] if first else items[2]
-    if op_type in ("Equal", "Less") and isinstance(items[1], int) and TANGLED not in str(first):
+    exact = None if any(TANGLED in str(item) for item in items) else _exact(site, items)
+    if exact is not None:
+        return exact
+    return TANGLED if varies else site.units.unknown()
+
+
+def _exact(site: Site, items: tuple[Dim, ...]) -> Dim | None:
+    op_type, first, last = site.node.op_type, items[0], items[-1]
+    if op_type in ("Equal", "Less") and isinstance(last, int):
         if isinstance(first, int):
-            return int(first == items[1] if op_type == "Equal" else first < items[1])
-        if varying and str(first)[0] != "-" and items[1] < (op_type == "Less"):
-            return 0  # Ops look for the -1 that stands for "the rest".
-    if whole and op_type in ("Cast", "Identity") and (varying or isinstance(first, int)):
+            return int(first == last if op_type == "Equal" else first < last)
+        # Ops look for the -1 that stands for "the rest". No batch is empty.
+        return 0 if first == BATCH and last < 1 else None
+    source, result = (value.dtype if value else None for value in (site.node.inputs[0], site.node.outputs[0]))
+    if source is None or result is None or result.bitwidth < 32:
+        return None
+    if op_type == "Cast":
+        return first if source.is_integer() or result.is_floating_point() else None
+    if op_type in ("Add", "Sub") and last == 0:
         return first
-    if whole and others == [0] and (op_type == "Add" or (op_type == "Sub" and items[1] == 0)):
-        return varying[0]
-    if whole and op_type in ("Mul", "Div"):
-        exact = folding.evaluate_sizes(op_type, [np.array(item, object) for item in items], {})
-        if exact is not None and exact.item() is not None:
-            size: Dim = exact.item()
-            return TANGLED if any(TANGLED in str(item) for item in items) else size
-    return TANGLED if varying else site.units.unknown()
+    if op_type == "Mul":
+        return dims.product(items)
+    return dims.quotient(first, last) if op_type == "Div" else None
 
 
 def _state(site: Site, sizes: Array) -> Common | Sizes:

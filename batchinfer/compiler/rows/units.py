@@ -1,6 +1,8 @@
 """The symbols that stand for a number of rows, or for the total length of the rows' sequences."""
 
 import itertools
+from collections import Counter
+from fractions import Fraction
 
 from batchinfer.compiler import dims
 from batchinfer.compiler.dims import BATCH, Dim
@@ -18,11 +20,31 @@ class Units:
         self.paired: dict[tuple[Level, Level], None] = {}
         self._known = {BATCH, TANGLED}
         self._by_size: dict[Dim, Along] = {BATCH: Along(0, BATCH)}
+        self._ratios: dict[str, tuple[Fraction, Counter[str]]] = {}
         self._numbers = itertools.count()
 
     def unknown(self) -> str:
         """A new name for a size that does not depend on the batch."""
         return f"k{next(self._numbers)}"
+
+    def ratio(self, dividend: Dim, divisor: Dim) -> Dim | None:
+        """The size that a reshape leaves open. It is remembered, so that a later reshape can cancel it again."""
+        (top, symbols), (bottom, below) = dims.factors([dividend]), dims.factors([divisor])
+        if not top or not bottom:
+            return None
+        number, powers = Fraction(top, bottom), Counter[str]()
+        symbols.subtract(below)
+        for symbol, power in symbols.items():
+            factor, meaning = self._ratios.get(symbol, (Fraction(1), Counter([symbol])))
+            number *= factor**power
+            powers.update({name: power * times for name, times in meaning.items()})
+        if number.denominator == 1 and min(powers.values(), default=0) >= 0:
+            return dims.product([int(number), *powers.elements()])
+        if not any(powers.values()):
+            return None
+        name = self.unknown()  # It divides, or the model could not take the row alone either.
+        self._ratios[name] = number, powers
+        return name
 
     def varies(self, size: Dim) -> bool:
         return not self._known.isdisjoint(dims.factors([size])[1])

@@ -96,3 +96,26 @@ def array_of_sequences(c):
         layers.array_write(layers.sequence_concat([item, item * 2]), index, array)
         layers.less_than(index, end, cond=going)
     return [layers.array_read(array, index), layers.tensor_array_to_tensor(array, 0)]
+
+
+@recipe("beam_search beam_search_decode")
+def beam_search(c):
+    """Word 0 ends a sentence. Some sources end early, and some not at all."""
+    context = c.feed(c.array([5, 4]))
+    starts = [
+        c.feed(np.full((5, 1), fill, dtype), lod=[range(6)] * 2) for fill, dtype in [(1, "int64"), (0, "float32")]
+    ]
+    step, end = (layers.fill_constant([1], "int64", value) for value in (0, 7))
+    states, ids, scores = (layers.array_write(x, step) for x in (context, *starts))
+    going = layers.less_than(step, end)
+    with layers.While(going).block():
+        state, last_ids, last_scores = (layers.array_read(array, step) for array in (states, ids, scores))
+        words = layers.embedding(last_ids, [4, 4])
+        state = layers.tanh(layers.sequence_expand(state, last_scores) * 1.5 + words)
+        chances, best = layers.topk(layers.lod_reset(layers.softmax(state * 2), last_scores), 3)
+        chosen = layers.beam_search(last_ids, last_scores, best, chances, 3, 0, is_accumulated=False)
+        layers.increment(step)
+        for x, array in zip((state, *chosen), (states, ids, scores)):
+            layers.array_write(x, step, array)
+        layers.logical_and(layers.less_than(step, end), layers.logical_not(layers.is_empty(chosen[0])), out=going)
+    return layers.beam_search_decode(ids, scores, 3, 0)
