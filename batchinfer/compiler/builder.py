@@ -77,7 +77,8 @@ class Builder:
         while values and values[-1] is None:  # An empty name at the end can crash ONNX Runtime.
             values.pop()
         first = int(op_type == "Where")  # Its condition stays as it is.
-        own = values[first].dtype if values[first] is not None and values[first].raw.dtype else None
+        operand = values[first]
+        own = operand.dtype if operand is not None and operand.raw.dtype else None
         if own is not None and (wider := widening.wider_type(op_type, own)):
             values[first:] = [value.cast(wider) if value and value.dtype == own else value for value in values[first:]]
             result, *others = self.ops(op_type, *values, shapes=shapes, **attrs)

@@ -44,7 +44,7 @@ def test_legacy_defaults(c):
     return [c.op(op_type, {"X": x}) for op_type in f"{SHARED} {LEGACY_ONLY} softmax log_softmax".split()]
 
 
-@case(both("prelu maxout rrelu swiglu"))
+@case(both("prelu maxout swiglu") + " pd_op.rrelu")
 def test_with_channels(c):
     x, rows = c.input([-1, 4, 4, 6]), c.input([-1, 4])
     gates = [None, x * 2]
@@ -55,7 +55,7 @@ def test_with_channels(c):
         paddle._C_ops.prelu(x, element, "NCHW", "element")
         if c.pir
         else c.op("prelu", {"X": x, "Alpha": element}, mode="element"),
-        [F.maxout(x, 2), F.maxout(x, 3, axis=-1), F.rrelu(x, 0.1, 0.4, training=False)],
+        [F.maxout(x, 2), F.maxout(x, 3, axis=-1), F.rrelu(x, 0.1, 0.4, training=False) if c.pir else []],
         [F.swiglu(x, y) if c.pir else c.op("swiglu", {"x": x, "y": [] if y is None else y}, "out") for y in gates],
     ]
 

@@ -4,8 +4,8 @@ import paddle.nn.functional as F
 import pytest
 
 import batchinfer
-from tests.ops.exporting import record
-from tests.ops.harness import EXECUTORS, both, case, saved
+from tests.ops.exporting import Recording, record
+from tests.ops.harness import EXECUTORS, STORED, both, case, saved
 
 
 @case("lookup_table_v2 one_hot_v2 pd_op.embedding pd_op.one_hot")
@@ -65,3 +65,9 @@ def test_click_through_ops(c):
 def test_some_columns(c):
     parts = {"X": [c.input([-1, 6]), c.input([-1, 6])]}
     return [c.op("partial_concat", parts, start_index=-4, length=2), c.op("partial_sum", parts, start_index=1)]
+
+
+def test_an_id_that_a_sparse_table_lacks_is_an_error(tmp_path):
+    feeds = saved(Recording.load(STORED / "tensors" / "sparse_table.npz")[0], tmp_path)
+    with pytest.raises(batchinfer.InputError, match=f"embedding id {2**60 + 2} is not in the table"):
+        batchinfer.load(tmp_path).predict(feeds | {"x0": np.int64([[7], [2**60 + 2]])})

@@ -3,6 +3,8 @@ import paddle
 
 from tests.ops.harness import both, case
 
+DETERMINANTS = " determinant slogdeterminant pd_op.det pd_op.slogdet"
+
 
 @case("tril_triu pd_op.tril pd_op.triu " + both("diagonal trace diag_embed"))
 def test_diagonals(c):
@@ -23,7 +25,7 @@ def test_single_matrices(c):
     ]
 
 
-@case(both("inverse cholesky solve triangular_solve matrix_power") + " determinant pd_op.det")
+@case(both("inverse cholesky solve triangular_solve cholesky_solve matrix_power") + DETERMINANTS)
 def test_linear_algebra(c):
     x, y = c.feed(c.array([2, 3, 3], "float64") + 5 * np.eye(3), [2, 3, 3]), c.input([2, 3, 2], "float64")
     linalg = paddle.linalg
@@ -33,5 +35,6 @@ def test_linear_algebra(c):
         [linalg.inv(x), det, [solve(x, other) for other in (y, c.weight(c.array([3], "float64")))]],
         [linalg.cholesky(paddle.matmul(x, x, True), upper) for upper in (True, False)],
         [linalg.triangular_solve(x, y, c.flag(), c.flag(), unit) for unit in (True, False)],
+        [linalg.slogdet(-x), [linalg.cholesky_solve(y, x, upper) for upper in (True, False)]],
         [linalg.matrix_power(x, n) for n in (-2, 0, 1, 5)],
     ]

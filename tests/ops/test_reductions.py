@@ -53,10 +53,9 @@ def test_legacy_defaults_and_tensors(c):
     ]
 
 
-@case(both("logsumexp p_norm frobenius_norm renorm norm"))
+@case(both("logsumexp p_norm frobenius_norm renorm") + " pd_op.norm")
 def test_norms(c):
     x, far = c.input([-1, 3, 4]), c.feed(np.float32([[200, 190], [-np.inf, -300]]))
-    unit = paddle._C_ops.norm(x, 1, 0.1, False)[0] if c.pir else c.op("norm", {"X": x}, "Out Norm", axis=1, epsilon=0.1)
     return [
         [paddle.logsumexp(x, axis, c.flag()) for axis in (None, 1, [1, 2])] + [paddle.logsumexp(far, 1)],
         [paddle.norm(x, p, c.pick(1, -1), c.flag()) for p in (0, 1, 2, 3, 0.5, np.inf, -np.inf)],
@@ -66,7 +65,7 @@ def test_norms(c):
             paddle.norm(x, 3, keepdim=True),
             [F.normalize(x), F.cosine_similarity(x, x * x)] if c.pir else [],
         ],
-        [paddle.renorm(x, 2, 1, 3.0), unit],
+        [paddle.renorm(x, 2, 1, 3.0), paddle._C_ops.norm(x, 1, 0.1, False)[0] if c.pir else []],
     ]
 
 

@@ -57,3 +57,20 @@ def test_python_assignment(c):
         [assigned(np.s_[:, index], x[:, :2]), assigned(np.s_[index, 1:, index // 2], 4.0)],
         [paddle.index_fill(x, index, 1, 9.0), paddle.masked_scatter(x, x > 0, x * 3)],
     ]
+
+
+@case(both("segment_pool") + " graph_send_recv pd_op.send_u_recv")
+def test_grouping(c):
+    x, groups = c.input([5, 3]), c.feed(np.int64([0, 0, 2, 2, 3]))
+    sources, targets, graphs = c.input([7], "int32", 0, 4), c.input([7], "int32", 0, 3), paddle.geometric
+    return [
+        [getattr(graphs, f"segment_{how}")(x, groups), graphs.send_u_recv(x, sources, targets, how, c.pick(None, 6))]
+        for how in ("sum", "mean", "max", "min")
+    ]
+
+
+@case(both("frame overlap_add"))
+def test_frames(c):
+    signal = c.input([11, 2, 12])
+    frames = [(paddle.signal.frame(signal, c.int(2, 5), c.int(1, 3), axis), axis) for axis in (0, -1)]
+    return [[x, paddle.signal.overlap_add(x, c.int(1, 3), axis)] for x, axis in frames]

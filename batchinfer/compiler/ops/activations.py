@@ -39,7 +39,7 @@ def leaky_relu(g: Builder, x: Value, *, negative_slope: float = 0.02) -> Value:
     return g.op("LeakyRelu", x, alpha=float(negative_slope))
 
 
-@op("rrelu(x=X) -> Out", "rrelu(x)")
+@op(None, "rrelu(x)")
 def rrelu(g: Builder, x: Value, *, lower: float = 1 / 8, upper: float = 1 / 3, is_test: bool = False) -> Value:
     if not is_test:
         raise ValueError("it was saved in training mode, where it is random")

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from batchinfer.compiler.builder import Builder
 from batchinfer.compiler.dims import Dim
 from batchinfer.compiler.ops.common import indices_along, merged, reduced, reshaped, select, sizes
+from batchinfer.compiler.ops.joining import stack
 from batchinfer.compiler.ops.products import transposed
 from batchinfer.compiler.ops.scattering import put_slices
 from batchinfer.compiler.ops.spatial import maximum, minimum, positions
@@ -92,6 +93,18 @@ def inverse(g: Builder, x: Value) -> Value:
 @op("determinant(x=Input) -> Out", "det(x)")
 def determinant(g: Builder, x: Value) -> Value:
     return _solved("det", x, shape=x.shape[:-2])
+
+
+@op("slogdeterminant(x=Input) -> Out", "slogdet(x)")
+def log_determinant(g: Builder, x: Value) -> Value:
+    """The signs, stacked on the logarithms."""
+    return stack(g, [_solved(part, x, shape=x.shape[:-2]) for part in ("det_sign", "log_det")])
+
+
+@op("cholesky_solve(y=X, factor=Y) -> Out", "cholesky_solve(y, factor)")
+def cholesky_solve(g: Builder, y: Value, factor: Value, *, upper: bool = False) -> Value:
+    half = triangular_solve(g, factor, y, upper=upper, transpose=upper)
+    return triangular_solve(g, factor, half, upper=upper, transpose=not upper)
 
 
 @op("cholesky(x=X) -> Out", "cholesky(x)")

@@ -58,7 +58,7 @@ def reduce_sum(
     return reduced("ReduceSum", high, axes, keepdim) * 2**32 + reduced("ReduceSum", x - high * 2**32, axes, keepdim)
 
 
-@op("nansum(x=X|x) -> Out|out", "nansum(x)")
+@op(None, "nansum(x)")
 def nansum(g: Builder, x: Value, *, axis: Operand = (), keepdim: bool = False, dtype: TypeCode = -1) -> Value:
     numbers = select(g.op("IsNaN", x), 0, x) if is_float(x) else x
     return reduce_sum(g, numbers, axis=axis, keepdim=keepdim, dtype=dtype)

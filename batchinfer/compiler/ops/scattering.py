@@ -82,7 +82,7 @@ def index_put(g: Builder, x: Value, indices: list[Value], value: Value, *, accum
     return _put_at(x, coordinates, value, "add" if accumulate else None)
 
 
-def _neutral(x: Value, reduction: str) -> Value:
+def neutral(x: Value, reduction: str) -> Value:
     """What leaves the other operand of a reduction as it is."""
     low, high = (-np.inf, np.inf) if is_float(x) else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
     return x.g.like(x, {"add": 0, "mul": 1, "max": low, "min": high}[reduction])
@@ -98,7 +98,7 @@ def put_along_axis(
     axis = g.axis(axis, x.rank)
     reduction = "add" if reduce == "mean" else _REDUCTIONS[reduce]
     index, values = checked_along(x, index, axis), cropped_to(values, index)
-    start = x if include_self or reduction is None else put(x, index, _neutral(x, reduction), axis)
+    start = x if include_self or reduction is None else put(x, index, neutral(x, reduction), axis)
     result = put(start, index, values, axis, reduction)
     if reduce != "mean":
         return result

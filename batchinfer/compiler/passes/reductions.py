@@ -12,7 +12,7 @@ from batchinfer.compiler.value import Value, const_of
 
 
 def keep_reduced_axes(g: Builder, node: ir.Node) -> None:
-    if not node.op_type.startswith("Reduce") or node.attributes.get_int("keepdims", 1) or len(node.inputs) < 2:
+    if not node.op_type.startswith("Reduce") or node.attributes.get_int("keepdims") != 0 or len(node.inputs) < 2:
         return
     x, axes = node.inputs[0], const_of(node.inputs[1])
     if x is not None and axes is not None and axes.size:

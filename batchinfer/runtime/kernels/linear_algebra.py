@@ -11,6 +11,8 @@ from batchinfer.program import Array
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "cholesky": np.linalg.cholesky,
     "det": np.linalg.det,
+    "det_sign": lambda x: np.linalg.slogdet(x).sign,
+    "log_det": lambda x: np.linalg.slogdet(x).logabsdet,
     "inv": np.linalg.inv,
     "solve": np.linalg.solve,
 }

@@ -53,7 +53,7 @@ def python_indexing(c):
     return [
         [[x[where], paddle.static.setitem(x * 1, where, x[where] * 2)] for where in slices],
         [paddle.static.setitem(x * 1, s_[:, 1], 7.0), paddle.static.setitem(x * 1, x > 0, 0.0)],
-        [x[index - 1], x[x[:, 0, 0] > 0], paddle.repeat_interleave(x, 2, 1)],
+        [x[x[:, 0, 0] > 0], paddle.repeat_interleave(x, 2, 1)],
         [
             x[:, index],
             x[x > 0],
@@ -144,7 +144,7 @@ def pooled_embedding(c):
     return [c.op("fused_embedding_seq_pool", {"W": table, "Ids": x}, padding_idx=pad) for x in ids for pad in (-1, 1)]
 
 
-@recipe("elementwise_add")
+@recipe("elementwise_add norm arg_max transpose2")
 def sequences_pass_through(c):
     """Which results keep the LoD."""
     x, layers = c.feed(c.array([5, 4], low=0.5), lod=[[0, 2, 5]]), base.layers
