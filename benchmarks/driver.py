@@ -3,7 +3,7 @@
     python -m benchmarks.driver [--parts 100000]
 
 "ray" is the whole path: the driver's loop, its record of promised parts on disk, the relay, and real actors.
-"loop" answers at once for many imagined workers, to show that the loop's cost does not grow with their number.
+"loop" answers at once for many imagined workers, to show the loop's own cost on a large cluster.
 """
 
 import argparse

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import secrets
+import select
 import shutil
 import site
 import socket
@@ -64,6 +65,8 @@ class Link:
         environment = private_environment(self.folder) if private else os.environ | QUIET
         environment["PYTHONPATH"] = os.pathsep.join(search_path())
         ours, theirs = socket.socketpair()
+        for end in (ours, theirs):
+            end.setblocking(True)  # Whatever default timeout the caller has set.
         with theirs, self._log.open("wb") as log:
             self._keeper = subprocess.Popen(
                 [sys.executable, "-P", "-m", "batchinfer.cluster.keeper", str(theirs.fileno()), self.folder],
@@ -75,6 +78,8 @@ class Link:
                 start_new_session=True,  # Ctrl-C is for the driver alone.
             )
         self._connection = Connection(ours.detach())
+        self._readable = select.poll()  # `Connection.poll` would build a selector for every call.
+        self._readable.register(self._connection, select.POLLIN)
 
     def send(self, message: object, *buffers: memoryview) -> None:
         # If the relay has gone, `receive` says why.
@@ -85,7 +90,7 @@ class Link:
 
     def receive(self, timeout: float) -> Any | None:
         try:
-            message = self._connection.recv() if self._connection.poll(timeout) else None
+            message = self._connection.recv() if self._readable.poll(timeout * 1000) else None
         except (EOFError, ConnectionError):
             raise BatchinferError(f"The connection to Ray was lost.{self.last_words()}") from None
         if isinstance(message, Failed):
