@@ -1,13 +1,17 @@
 import numpy as np
 import paddle
+import paddle.nn.functional as F
 import pytest
 from paddle.vision import ops
 
 import batchinfer
 from batchinfer.errors import InputError
+from batchinfer.executors.settings import Settings
+from batchinfer.runtime.build import build_runner
 from tests.ops.exporting import record
-from tests.ops.harness import case, saved
+from tests.ops.harness import case, check, saved
 from tests.ops.images import boxes, image
+from tests.ops.rows import row
 
 _VARIANCES = [0.1, 0.1, 0.2, 0.3]
 
@@ -179,3 +183,31 @@ def test_collect(c):
         return paddle._C_ops.collect_fpn_proposals(regions, scores, counts, 12)
     inputs = {"MultiLevelRois": list(regions), "MultiLevelScores": scores, "MultiLevelRoIsNum": list(counts)}
     return c.op("collect_fpn_proposals", inputs, "FpnRois RoisNum", post_nms_topN=12)
+
+
+def _two_stages(c):
+    """The outline of Faster R-CNN with a feature pyramid."""
+    x, shape = image(c, 3, [8, 8]), c.input([-1, 2], low=40, high=50)
+    objects, shifts = (F.conv2d(x, c.weight(c.array([depth, 3, 1, 1]) / 4)) for depth in (2, 8))
+    anchors, variances = c.weight(boxes(c, [8, 8, 2], 50)), c.weight(np.ones([8, 8, 2, 4], "float32"))
+    regions, _, counts = ops.generate_proposals(
+        objects, shifts, shape, anchors, variances, 60, 12, return_rois_num=True
+    )
+    levels, order, level_counts = ops.distribute_fpn_proposals(regions, 2, 3, 3, 12, rois_num=counts)
+    maps = zip([x, F.avg_pool2d(x, 2)], levels, level_counts, strict=True)
+    pooled = paddle.gather(paddle.concat([ops.roi_align(*level, 2, 0.15) for level in maps]), order)
+    scores = F.softmax(pooled.flatten(1) @ c.weight(c.array([12, 3])))
+    found, _, found_counts = _multiclass_nms(c, paddle.stack([regions] * 3, 1), scores, counts, keep_top_k=7)
+    return found, found_counts
+
+
+def test_two_stage_detector_gives_each_row_its_own_detections(tmp_path):
+    recording = record(_two_stages, True, 0)
+    check(recording, ["pd_op.roi_align"], tmp_path)
+    feeds, model = saved(recording, tmp_path), batchinfer.load(tmp_path)
+    runner = build_runner(model.program, model.scope, Settings())
+    (expected, _), (counts, _) = recording.expected
+    for index, wanted in enumerate(np.split(expected, counts.cumsum()[:-1])):
+        found, count = runner.run_rows({name: row(data, index) for name, data in feeds.items()}).values()
+        assert (found.lod, count.tolist()) == ([[0, len(wanted)]], [len(wanted)])
+        np.testing.assert_allclose(found.data, wanted, rtol=1e-4, atol=1e-5)

@@ -6,7 +6,7 @@ import pytest
 import batchinfer
 from batchinfer.errors import InputError
 from tests.ops.exporting import record
-from tests.ops.harness import case, saved
+from tests.ops.harness import both, case, saved
 
 
 def _probabilities(c, shape):
@@ -57,10 +57,7 @@ def test_kl_divergence(c):
     ]
 
 
-_ELEMENTWISE = ["sigmoid_cross_entropy_with_logits", "bce_loss", "log_loss", "huber_loss", "label_smooth"]
-
-
-@case(" ".join(f"{name} pd_op.{name}" for name in _ELEMENTWISE))
+@case(both("sigmoid_cross_entropy_with_logits bce_loss log_loss huber_loss label_smooth"))
 def test_elementwise(c):
     x, chance, label = c.input([-1, 3]), _probabilities(c, [-1, 3]), _probabilities(c, [-1, 3])
     return [

@@ -1,7 +1,7 @@
 import numpy as np
 import paddle
 
-from tests.ops.harness import case
+from tests.ops.harness import both, case
 
 _BY_LARGEST = ["fake_quantize_abs_max", "fake_quantize_dequantize_abs_max"]
 _BY_CHANNEL = ["fake_channel_wise_quantize_abs_max", "fake_channel_wise_quantize_dequantize_abs_max"]
@@ -9,19 +9,11 @@ _BY_AVERAGE = ["fake_quantize_moving_average_abs_max", "fake_quantize_dequantize
 _DEQUANTISING = ["fake_dequantize_max_abs", "dequantize_abs_max", "fake_channel_wise_dequantize_max_abs"]
 
 
-def _both(types):
-    return " ".join(f"{name} pd_op.{name}" for name in types)
-
-
 def _scale(c, *values):
     return c.weight(np.array(values, "float32"))
 
 
-@case(
-    " ".join([*_BY_LARGEST, _BY_CHANNEL[1]])
-    + " "
-    + " ".join(f"pd_op.{name}" for name in [*_BY_LARGEST, _BY_CHANNEL[1]])
-)
+@case(both(" ".join([*_BY_LARGEST, _BY_CHANNEL[1]])))
 def test_scale_from_the_values(c):
     x, results = c.input([-1, 3, 4]), []
     for name in [*_BY_LARGEST, _BY_CHANNEL[1]]:
@@ -57,7 +49,7 @@ def test_stored_scale_twins(c):
     ]
 
 
-@case(_both(_DEQUANTISING))
+@case(both(" ".join(_DEQUANTISING)))
 def test_dequantise(c):
     x, small, one, three = c.input([3, 3, 3]), c.input([3, 4], "int8", -100, 100), _scale(c, 1.3), _scale(c, 1, 2, 3)
     by_channel = [

@@ -34,7 +34,7 @@ def test_temporal_shift(c):
 def test_patches(c):
     sizes, (top, left) = c.sizes(2, 7, 10), c.sizes(2, 0, 2)
     options = {"kernel_sizes": c.sizes(2, 1, 3), "strides": c.sizes(2, 1, 3), "dilations": c.sizes(2, 1, 2)}
-    patches = F.unfold(image(c, 2, sizes), paddings=[top, left], **options)
+    patches = F.unfold(c.input([3, 2, *sizes]), paddings=[top, left], **options)
     return [
         F.fold(patches, sizes, paddings=[top, left], **options),
         F.unfold(image(c, 2, sizes, open_sizes=True), paddings=c.sizes(4, 0, 2), **options),

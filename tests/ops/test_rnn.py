@@ -4,7 +4,8 @@ from paddle import nn
 
 import batchinfer
 from tests import tiny
-from tests.ops.harness import case
+from tests.ops.exporting import record
+from tests.ops.harness import case, check, covering
 
 
 def _run(c, kind, lengths=None, **options):
@@ -37,3 +38,16 @@ def test_batch_of_no_rows(tmp_path):
     tiny.save(tmp_path, lambda x: net(x)[0], {"x": ([-1, -1, 3], "float32")}, [net])
     (result,) = batchinfer.load(tmp_path).predict({"x": np.zeros((0, 2, 3))}).values()
     assert result.shape == (0, 2, 4)
+
+
+@covering("pd_op.rnn_")
+def test_the_in_place_form_leaves_its_input_alone(tmp_path):
+    """What it updates is the state of its dropout."""
+
+    def with_shortcut(c):
+        x, layer = c.input([5, 2, 3]), nn.GRU(3, 3, time_major=True)
+        return layer(x)[0] + x
+
+    recording = record(with_shortcut, True, 0)
+    recording.files["model.json"] = recording.files["model.json"].replace(b'"1.rnn"', b'"1.rnn_"')
+    check(recording, ["pd_op.rnn_"], tmp_path)

@@ -8,7 +8,7 @@ import pytest
 from batchinfer.executors.settings import Settings
 from batchinfer.program import Block, Op, Port, Program, Var
 from batchinfer.runtime.build import build_runner
-from tests.ops.harness import EXECUTORS
+from tests.ops.harness import EXECUTORS, covering
 
 
 def alone(types, position=0):
@@ -37,8 +37,7 @@ def alone(types, position=0):
             runner = build_runner(program, feeds, Settings(executor=executor), per_row=False)
             np.testing.assert_allclose(runner.run(feeds)["y"], expected.numpy(), rtol=1e-4, atol=1e-5)
 
-        test.covers = types.split()
-        return test
+        return covering(types)(test)
 
     return decorate
 

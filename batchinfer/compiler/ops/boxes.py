@@ -74,7 +74,7 @@ def decode_and_assign(
     return boxes.reshape(g.shape(target)), g.op("GatherElements", boxes, best, axis=1).reshape(g.shape(prior))
 
 
-@op("box_clip(boxes=Input, info=ImInfo) -> Output", "box_clip(boxes, info)")
+@op("box_clip(boxes=Input, info=ImInfo) -> Output")
 def box_clip(g: Builder, boxes: Value, info: Value) -> Value:
     """`info` is each image's height, width and scale; boxes are clipped to the image before it was scaled."""
     sizes = g.op("Floor", g.op("Gather", info, [1, 0, 1, 0], axis=1) / info.slice(1, 2, 3) + 0.5)

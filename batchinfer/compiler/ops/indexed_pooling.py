@@ -16,7 +16,7 @@ op = Family()
 def _largest(g: Builder, x: Value, bounds: Sequence[tuple[Value, Value]]) -> tuple[Value, Value]:
     """Each window's maximum, and its first place. `bounds` has the starts and ends of the windows on each axis."""
     table = cells(g, [window_places(g, starts, ends) for starts, ends in bounds], g.shape(x, 2))
-    shape = [0, 0, g.shape(table, 0, len(bounds))]
+    shape = g.ints([0, 0, g.shape(table, 0, len(bounds))])
     table = table.reshape([-1, g.op("ReduceProd", g.shape(table, len(bounds)))])
     windows = g.op("Gather", flat_image(g, x), table, axis=2)
     first = g.op("ArgMax", windows, axis=3, keepdims=0) + positions(g, g.size(table, 0)) * g.size(table, 1)

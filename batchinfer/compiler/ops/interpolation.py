@@ -57,7 +57,7 @@ def interpolate(
     method = "nearest" if "nearest" in g.source else "cubic" if "cubic" in g.source else "linear"
     centred = not align_corners and (method == "cubic" or (method == "linear" and align_mode == 0))
     factors = [_factor(have, want) for have, want in zip(x.shape[2:], listed(sizes), strict=True)]
-    if align_corners or not keeps_scale or (scales is not None and np.array_equal(scales.const, factors)):
+    if align_corners or not keeps_scale or (scales and scales.const is not None and scales.const.tolist() == factors):
         scales = None
     shape = [*x.shape[:2], *listed(sizes)]
     # At other factors, engines round their way to another neighbour here and there.

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-import ml_dtypes
 import numpy as np
 
 from batchinfer.compiler.builder import Builder
@@ -122,7 +121,7 @@ def _slid(g: Builder, op_type: str, x: Value, slide: Window, fill: float, **attr
 
 
 def sliding_max(g: Builder, x: Value, slide: Window) -> Value:
-    return _slid(g, "MaxPool", x, slide, float(ml_dtypes.finfo(x.dtype).min))
+    return _slid(g, "MaxPool", x, slide, float(np.finfo(x.dtype).min))
 
 
 def _sliding_sum(g: Builder, x: Value, slide: Window) -> Value:

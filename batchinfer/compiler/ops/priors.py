@@ -10,6 +10,7 @@ from batchinfer.compiler.builder import Builder
 from batchinfer.compiler.ops.spatial import clamp, item, maximum, minimum, positions
 from batchinfer.compiler.registry import Family
 from batchinfer.compiler.value import Value
+from batchinfer.program import Array
 
 op = Family()
 
@@ -32,9 +33,9 @@ def _step(g: Builder, x: Value, image: Value, step_w: float, step_h: float) -> V
     return g.const([step_w, step_h] * 2, np.float32) if step_w and step_h else _extent(g, image) / _extent(g, x)
 
 
-def _corners(sizes: Sequence[tuple[float, float]]) -> np.ndarray:
+def _corners(sizes: Sequence[tuple[float, float]]) -> Array:
     """Boxes of these widths and heights around the origin."""
-    return np.array([(-width, -height, width, height) for width, height in sizes]) / 2
+    return np.array([(-width / 2, -height / 2, width / 2, height / 2) for width, height in sizes])
 
 
 def _with_variances(g: Builder, boxes: Value, variances: Sequence[float], x: Value) -> tuple[Value, Value]:

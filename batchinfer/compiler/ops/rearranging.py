@@ -126,7 +126,7 @@ def fold(
     )
 
 
-@op("im2sequence(x=X, real_sizes=Y) -> Out", "im2sequence(x, real_sizes)")
+@op("im2sequence(x=X, real_sizes=Y) -> Out")
 def im2sequence(
     g: Builder,
     x: Value,

@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from batchinfer.compiler import lod
+from batchinfer.compiler import dims, lod
 from batchinfer.compiler.builder import Builder
-from batchinfer.compiler.inference import Sizes
 from batchinfer.compiler.registry import Family
 from batchinfer.compiler.rows import keeps_rows
 from batchinfer.compiler.value import Value
@@ -24,7 +23,9 @@ _OPERANDS = "x, boxes, counts, rows=pooled_height, columns=pooled_width"
 def box_offsets(g: Builder, boxes: Value, counts: Value | None) -> Value:
     """Where each image's boxes start, and where the last end."""
     if counts is not None:
-        return g.kernel("BoxOffsets", counts, g.size(boxes, 0), outputs=[(np.int64, [None])])[0]
+        (offsets,) = g.kernel("BoxOffsets", counts, g.size(boxes, 0), outputs=[(np.int64, [None])])
+        lod.count_of(offsets, dims.product(counts.shape))
+        return offsets
     if not boxes.lod:
         raise ValueError("its boxes have neither a LoD nor counts, so it cannot tell which image each belongs to")
     return boxes.lod[-1]
@@ -36,9 +37,9 @@ def box_images(g: Builder, images: Value, boxes: Value, counts: Value | None, of
     return g.kernel("BoxImages", offsets, g.size(images, 0), outputs=[(np.int64, boxes.shape[:1])])[0]
 
 
-def counts_of(offsets: Value, images: Value | None = None) -> Value:
-    """How many boxes each image has."""
-    lod.count_of(offsets, None if images is None else images.shape[0])
+def counts_of(offsets: Value, images: dims.Dim) -> Value:
+    """How many boxes each image has. Knowing the number of images lets a job tell that they are its rows."""
+    lod.count_of(offsets, images)
     return lod.lengths(offsets).cast(np.int32)
 
 
@@ -127,11 +128,11 @@ def generate_proposals(
     count = g.fresh()
     attrs: dict[str, Any] = {"considered": pre_nms_top_n, "limit": post_nms_top_n, "threshold": nms_thresh, "eta": eta}
     attrs |= {"min_size": min_size, "edge": int(pixel_offset), "scaled": version == 1}
-    outputs = [(scores.dtype, [count, 4]), (scores.dtype, [count, 1]), (np.int64, [None])]
+    outputs: list[Any] = [(scores.dtype, [count, 4]), (scores.dtype, [count, 1]), (np.int64, [None])]
     boxes, best, offsets = g.kernel("Proposals", scores, deltas, info, anchors, variances, outputs=outputs, **attrs)
     if version == 1 or g.per_row:
         boxes, best = boxes.with_lod([offsets]), best.with_lod([offsets])
-    counts = counts_of(offsets, scores)
+    counts = counts_of(offsets, scores.shape[0])
     keeps_rows([boxes, best, counts], rows=[scores, deltas, info], common=[anchors, variances])
     return boxes, best, counts, offsets.slice(0, 1)
 
@@ -150,14 +151,13 @@ def distribute_proposals(
     pixel_offset: bool = True,
 ) -> tuple[list[Value], list[Value], Value]:
     """Sends each box to the level that suits its size. The last result restores their order once levels are joined."""
-    outputs: list[tuple[Any, Sizes]] = [(np.int32, [None, 1])]
+    outputs: list[Any] = [(np.int32, [None, 1])]
     outputs += [(boxes.dtype, [None, 4]), (np.int64, [None])] * (max_level - min_level + 1)
     attrs = {"lowest": min_level, "highest": max_level, "level": refer_level, "side": refer_scale}
-    order, *levels = g.kernel(
-        "DistributeProposals", boxes, box_offsets(g, boxes, counts), outputs=outputs, edge=int(pixel_offset), **attrs
-    )
+    starts = box_offsets(g, boxes, counts)
+    order, *levels = g.kernel("DistributeProposals", boxes, starts, outputs=outputs, edge=int(pixel_offset), **attrs)
     routed = [level.with_lod([offsets]) for level, offsets in zip(levels[::2], levels[1::2], strict=True)]
-    return routed, [counts_of(offsets, counts) for offsets in levels[1::2]], order
+    return routed, [counts_of(offsets, lod.count_of(starts)) for offsets in levels[1::2]], order
 
 
 @op(
@@ -171,6 +171,6 @@ def collect_proposals(
     """The limit is on the whole batch, so images compete."""
     starts = [box_offsets(g, level, counts[index] if counts else None) for index, level in enumerate(boxes)]
     joined = [g.op("Concat", *parts, axis=0) for parts in (boxes, scores)]
-    outputs = [(boxes[0].dtype, [None, 4]), (np.int64, [None])]
+    outputs: list[Any] = [(boxes[0].dtype, [None, 4]), (np.int64, [None])]
     best, offsets = g.kernel("CollectProposals", *joined, *starts, outputs=outputs, limit=limit)
-    return best.with_lod([offsets]), counts_of(offsets)
+    return best.with_lod([offsets]), counts_of(offsets, lod.count_of(starts[0]))

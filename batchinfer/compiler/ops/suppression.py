@@ -7,6 +7,7 @@ import numpy as np
 
 from batchinfer.compiler.builder import Builder
 from batchinfer.compiler.dims import BATCH
+from batchinfer.compiler.lod import count_of
 from batchinfer.compiler.ops.regions import box_offsets, counts_of
 from batchinfer.compiler.registry import Family
 from batchinfer.compiler.rows import keeps_rows
@@ -22,13 +23,13 @@ def _detected(
     if isinstance(boxes.shape[-1], int) and boxes.shape[-1] != 4:
         raise ValueError("its boxes are polygons, which batchinfer does not support")
     count = g.fresh()
-    outputs = [(boxes.dtype, [count, 6]), (np.int32, [count, 1]), (np.int64, [None])]
+    outputs: list[Any] = [(boxes.dtype, [count, 6]), (np.int32, [count, 1]), (np.int64, [None])]
     # A row's result must not tell where in the batch it was.
     alone = scores.shape[0] == BATCH
     found, index, starts = g.kernel(kernel, boxes, scores, offsets, outputs=outputs, counts_alone=alone, **attrs)
     if has_lod or g.per_row:
         found, index = found.with_lod([starts]), index.with_lod([starts])
-    counts = counts_of(starts, scores if offsets is None else None)
+    counts = counts_of(starts, scores.shape[0] if offsets is None else count_of(offsets))
     if offsets is None:
         keeps_rows([found, index, counts], rows=[boxes, scores])
     return found, index, counts
@@ -74,7 +75,7 @@ def multiclass_nms(
     )
     if version > 1 or g.per_row:
         return results
-    outputs = [(boxes.dtype, [None, None]), (np.int64, [None])]
+    outputs: list[Any] = [(boxes.dtype, [None, None]), (np.int64, [None])]
     found, starts = g.kernel("MarkNoDetection", results[0], *results[0].lod, outputs=outputs)
     return (found.with_lod([starts]),)
 
@@ -128,7 +129,7 @@ def retinanet_detections(
 ) -> Value:
     levels = [part for level in zip(shifts, scores, anchors, strict=True) for part in level]
     attrs = {"level_limit": nms_top_k, "limit": keep_top_k, "threshold": nms_threshold, "eta": nms_eta}
-    outputs = [(info.dtype, [None, 6]), (np.int64, [None])]
+    outputs: list[Any] = [(info.dtype, [None, 6]), (np.int64, [None])]
     found, starts = g.kernel("RetinaNet", info, *levels, outputs=outputs, score_threshold=score_threshold, **attrs)
     found = found.with_lod([starts])
     keeps_rows(found, rows=[info, *shifts, *scores], common=anchors)

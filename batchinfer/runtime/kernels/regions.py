@@ -123,7 +123,8 @@ def _rounded(values: Array) -> Array:
 
 def _bins(starts: Array, ends: Array, size: int) -> Array:
     """As [boxes, bins, 2]."""
-    return np.clip(np.nan_to_num(np.stack([np.floor(starts), np.ceil(ends)], axis=2)), 0, size).astype(np.int64)
+    edges = np.nan_to_num(np.stack([np.floor(starts), np.ceil(ends)], axis=2))
+    return np.asarray(np.clip(edges, 0, size), np.int64)
 
 
 def roi_max_pool(x: Array, boxes: Array, images: Array, *, rows: int, columns: int, scale: float) -> Array:

@@ -28,16 +28,16 @@ def _shared_sides(first: Array, second: Array) -> Iterator[Array]:
     return (np.minimum(a[axis + 2], b[axis + 2]) - np.maximum(a[axis], b[axis]) for axis in range(2))
 
 
+@np.errstate(all="ignore")
 def overlaps(first: Array, second: Array, edge: int) -> Array:
     """Intersection over union of each pair. Two boxes of no area that touch give NaN."""
     width, height = _shared_sides(first, second)
     shared = (width + edge) * (height + edge)
-    apart = (width < 0) | (height < 0)
+    apart: Any = (width < 0) | (height < 0)
     if (first[:, 2:] < first[:, :2]).any() or (second[:, 2:] < second[:, :2]).any():
         # A box that is inside out has a negative side, yet Paddle takes it to meet any box that spans it.
         apart = ((first[:, None, 2:] < second[:, :2]) | (first[:, None, :2] > second[:, 2:])).any(axis=2)
-    with np.errstate(all="ignore"):
-        return np.where(apart, 0, shared / (areas(first, edge)[:, None] + areas(second, edge) - shared))
+    return np.where(apart, 0, shared / (areas(first, edge)[:, None] + areas(second, edge) - shared))
 
 
 def survivors(
@@ -70,8 +70,8 @@ def survivors(
 
 def _unbeaten(beats: Array) -> Array:
     """A box stays unless an earlier one that stays beats it. Each round settles at least one more; a few settle all."""
-    stays = np.ones(len(beats), bool)
-    while not np.array_equal(stays, next_round := ~beats[stays].any(axis=0)):
+    stays: Array = np.ones(len(beats), bool)
+    while not np.array_equal(stays, next_round := np.asarray(~beats[stays].any(axis=0))):
         stays = next_round
     return stays
 
@@ -97,7 +97,7 @@ def _detect(
     boxes: Array, scores: Array, offsets: Array | None, choose: Choose, *, counts_alone: bool, **selection: Any
 ) -> tuple[Array, Array, Array]:
     shared = offsets is None
-    if boxes.shape != ((len(scores), scores.shape[-1], 4)):
+    if boxes.shape != (len(scores), scores.shape[-1], 4):
         raise InputError(f"boxes of shape {list(boxes.shape)} do not go with scores of shape {list(scores.shape)}")
     found, indices = [np.zeros((0, 6), boxes.dtype)], [np.zeros(0, np.int64)]
     for start, end in itertools.pairwise(range(len(scores) + 1) if offsets is None else offsets):
@@ -155,7 +155,7 @@ def matrix_nms(
         for start in range(0, len(corners), _BLOCK):
             end = start + _BLOCK
             overlap = overlaps(corners[start:end], corners[:end], int(not normalized))
-            earlier = np.tri(*overlap.shape, start - 1, dtype=bool)
+            earlier = np.tri(len(overlap), overlap.shape[1], start - 1, dtype=bool)
             worst[start:end] = np.fmax.reduce(overlap, axis=1, where=earlier, initial=0)
             with np.errstate(all="ignore"):
                 own = worst[:end]
