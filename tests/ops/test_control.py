@@ -8,8 +8,8 @@ from batchinfer.compiler import compile_program
 from batchinfer.compiler.export import export_program
 from batchinfer.errors import InputError
 from batchinfer.runtime.kernels.arrays import empty, erase, insert
-from tests.ops.exporting import record
-from tests.ops.harness import case, saved
+from tests.ops.exporting import Recording, record
+from tests.ops.harness import STORED, case, check, covering, saved
 from tests.ops.recipes import flow
 from tests.ops.recipes.flow import converted, number
 
@@ -62,6 +62,15 @@ def test_loop_that_was_trained_through(c):
 @case("pd_op.increment")
 def test_increment(c):
     return paddle._C_ops.increment(c.feed(np.array([1.5], np.float32), [1]), 2.0)
+
+
+@covering("pd_op.select_input")
+@pytest.mark.parametrize("name", ["switch_case", "nested_loops_with_break", "set_in_one_branch"])
+def test_program_that_paddle_has_translated(name, tmp_path):
+    recording, _ = Recording.load(STORED / "flow" / f"{name}.npz")
+    program = paddle.pir.translate_to_pir(paddle.base.core.ProgramDesc(recording.files["model.pdmodel"]))
+    paddle.base.core.serialize_pir_program(program, str(tmp_path / "model.json"))
+    check(recording._replace(files={}), ["pd_op.select_input"], tmp_path)
 
 
 def test_reading_past_an_array_is_an_input_error(tmp_path):

@@ -10,6 +10,8 @@ from batchinfer.errors import InputError
 from batchinfer.executors.settings import Settings
 from batchinfer.runtime.build import build_runner
 from tests import tiny
+from tests.ops import harness
+from tests.ops.exporting import record
 
 ROWS = 4  # The same as the other sizes, so that a wrong axis gives wrong numbers and not an error.
 
@@ -190,15 +192,15 @@ def test_fixed_batch_size_with_detections(tmp_path):
 
 
 def test_result_that_a_loop_never_sets_is_not_dealt_out_to_rows(tmp_path):
-    def forward(x):
-        steps, last = paddle.shape(x)[1], paddle.zeros([])
-        for time in range(steps):
-            last = x[:, time]
-        return last
+    def build(c):
+        x = c.input([-1, -1, 3])
+        steps, start = paddle.shape(x)[1], [paddle.zeros([], "int64"), paddle.zeros([])]
+        return paddle.static.nn.while_loop(lambda i, _: i < steps, lambda i, _: (i + 1, x.sum(1)), start)[1]
 
-    runner = _runner(tmp_path, forward, x=[-1, -1, 3])[1]
+    harness.saved(record(build, True, 0), tmp_path)
+    model = batchinfer.load(tmp_path)
     with pytest.raises(InputError, match="1 results"):
-        runner.run_rows({"x": _random(0, 3)})
+        build_runner(model.program, model.scope, Settings()).run_rows({"x0": _random(0, 3)})
 
 
 def test_fixed_batch_size_that_nothing_relies_on_is_ignored(tmp_path):

@@ -76,3 +76,14 @@ def test_published_models(models, name):
     model = batchinfer.load(models / name)
     runner = build_runner(model.program, model.scope, Settings(executor="onnxruntime"))
     assert runner.rows.shared == (name != "slanet_plus"), runner.rows.reason
+
+
+def test_pooling_on_several_threads_loses_nothing(tmp_path):
+    def build(c):
+        return c.op("sequence_pool", {"X": sequences(c, [64])}, "Out MaxIndex", pooltype="SUM")[0]
+
+    runner, _ = _runner(record(build, False, 0), tmp_path)
+    runner.open(threads=4)
+    ones = LoDTensor(np.ones((100_000, 64), np.float32), [[0, 100_000]])
+    for _ in range(5):
+        np.testing.assert_array_equal(runner.run_rows({"x0": ones})[runner.fetches[0].name], 100_000)

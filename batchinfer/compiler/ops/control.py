@@ -115,6 +115,13 @@ def select_input(frame: Frame, node: Op) -> None:
     (frame.values[node.outputs["Out"][0]],) = chosen(0)
 
 
+@op.whole("pd_op.select_input")
+def pir_select_input(frame: Frame, node: Op) -> None:
+    """It is found in programs that Paddle 3 has translated from the legacy format."""
+    mask, false, true = _operands(frame, node)
+    _give(frame, node, [], branch(frame.g, as_tensor(mask), lambda: [true], lambda: [false]))
+
+
 @op.whole("select_output")
 def select_output(frame: Frame, node: Op) -> None:
     mask, value = frame.read(node.inputs["Mask"][0]), frame.read(node.inputs["X"][0])
