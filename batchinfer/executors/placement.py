@@ -131,6 +131,7 @@ def _beyond_openvino(nodes: list[ir.Node]) -> set[ir.Node]:
             or (node.op_type == "GatherElements" and _is_sliced(inputs[0]))  # It drops the slice.
             or (node.op_type in _OVERFLOWING and _is_narrow_integer(node.outputs[0]))
             or (node.op_type == "Div" and inputs[0] not in from_data and _needs_true_division(node))
+            or (node.op_type == "Abs" and not reads_data)  # It takes all arithmetic on sizes to be positive.
             or _looks_like_a_bias(node)
             or not large.isdisjoint(touched)
             or any(value.dtype == ir.DataType.DOUBLE for value in touched)

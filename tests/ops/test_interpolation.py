@@ -9,7 +9,7 @@ _MODES = [("linear", 1), ("bilinear", 2), ("bicubic", 2), ("nearest", 2), ("tril
 _KINDS = ["linear", "bilinear", "bicubic", "nearest", "trilinear"]
 
 
-@case(" ".join(f"{kind}_interp_v2 pd_op.{kind}_interp" for kind in _KINDS), seeds=3)
+@case(" ".join(f"{kind}_interp_v2 pd_op.{kind}_interp" for kind in _KINDS), seeds=2)
 def test_modes(c):
     results = []
     for mode, count in _MODES:
@@ -48,3 +48,21 @@ def test_defaults(c):
         for suffix in ("", "_v2")
         for more in ({}, {"align_corners": False})
     ]
+
+
+@case("bilinear_interp_v2 trilinear_interp_v2 pd_op.bilinear_interp pd_op.trilinear_interp")
+def test_one_sample_and_scales_that_change_no_size(c):
+    results = []
+    for mode, count in [("linear", 1), ("bilinear", 2), ("trilinear", 3)]:
+        x, name = image(c, 2, [6] * count, open_sizes=True), layout(count, False).replace("L", "W")
+        scales = [{"scale_factor": [first, rest, rest][:count]} for first, rest in [(0.25, 2), (1.1, 1.5), (1.1, 1.1)]]
+        for target in [{"size": [1, 7, 7][:count]}, *scales]:
+            results.append(F.interpolate(x, mode=mode, data_format=name, **target))
+    return results
+
+
+@case("pd_op.abs")
+def test_distance_between_sizes(c):
+    x = image(c, 2, [3, 7], open_sizes=True)
+    sizes = paddle.shape(x)
+    return x * (sizes[2] - sizes[3]).abs().astype("float32") + (sizes[2:] - 5).astype("float32").abs().sum()

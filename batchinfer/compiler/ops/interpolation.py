@@ -57,17 +57,21 @@ def interpolate(
     method = "nearest" if "nearest" in g.source else "cubic" if "cubic" in g.source else "linear"
     centred = not align_corners and (method == "cubic" or (method == "linear" and align_mode == 0))
     factors = [_factor(have, want) for have, want in zip(x.shape[2:], listed(sizes), strict=True)]
+    # An axis that shrinks to one sample takes the first; but since Paddle 3.3, lines and volumes take the middle.
+    may_be_lone = not all(factors) and (sizes.const is None or 1 in sizes.const)
+    takes_middle = may_be_lone and method == "linear" and count != 2 and g.version >= (4 if g.pir else 3_003_000)
     if align_corners or not keeps_scale or (scales and scales.const is not None and scales.const.tolist() == factors):
         scales = None
     shape = [*x.shape[:2], *listed(sizes)]
     # At other factors, engines round their way to another neighbour here and there.
     if method == "nearest" and not align_corners and scales is None and set(factors) <= {1, 2, 4, 8, 16, 32}:
         y = _resize(g, x, sizes, factors, shape, "nearest", "asymmetric")
-    elif method == "linear" and scales is None and count > 1 and x.dtype == np.float32:
+    elif method == "linear" and scales is None and count > 1 and x.dtype == np.float32 and not takes_middle:
         places = "align_corners" if align_corners else "pytorch_half_pixel" if centred else "asymmetric"
         y = _resize(g, x, sizes, factors, shape, "linear", places)
     else:
         y, steps = x, _steps(g, extent, sizes, scales, align_corners)
+        steps = steps if takes_middle else steps * (sizes > 1)
         for axis in reversed(range(2, x.rank)):
             index, step = positions(g, item(sizes, axis - 2)).cast(np.float32), item(steps, axis - 2)
             y = _sampled(g, y, axis, (index + 0.5) * step - 0.5 if centred else index * step, method, align_corners)
@@ -108,9 +112,9 @@ def _steps(g: Builder, extent: Value, sizes: Value, scales: Value | None, align_
     have, want = extent.cast(np.float32), sizes.cast(np.float32)
     steps = (have - 1) / maximum(want - 1, 1) if align_corners else have / want
     if scales is not None:
-        same_size = g.op("ReduceMax", g.op("Abs", have - want), [0]).equals(0)
+        same_size = g.op("ReduceMax", (have - want) * (have - want), [0]).equals(0)
         steps = g.op("Where", same_size, steps, 1 / scales)
-    return steps * (want > 1)
+    return steps
 
 
 def _sampled(g: Builder, x: Value, axis: int, places: Value, method: str, rounds: bool) -> Value:
