@@ -1,8 +1,9 @@
 """The tuned CPU executor. `placement.py` keeps from it the nodes that it gets wrong."""
 
 import functools
+import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -63,6 +64,8 @@ class Session:
                 if node.get_type_name() == "Divide" and node.input_value(0).get_node().get_type_name() != "Constant":
                     node.get_rt_info()["nonconvertable_divide_0"] = ""
             model.validate_nodes_and_infer_types()
+            # Nothing is fused into a node whose result is an output.
+            model.add_outputs([node.output(0) for node in model.get_ops() if _is_fused_wrongly(node)])
             return _core().compile_model(model, "CPU", self._config | config).create_infer_request()
         except RuntimeError as error:
             raise ModelError(f"OpenVINO cannot run this model; try --executor onnxruntime. {error}") from None
@@ -72,7 +75,7 @@ class Session:
         # It copies read-only inputs, except scalars, which it refuses.
         inputs = [(array if array.ndim else array.copy()).view(array.dtype.str) for array in inputs]
         try:
-            return list(self._request.infer(inputs, share_inputs=True).values())
+            return list(self._request.infer(inputs, share_inputs=True).values())[: len(self._graph.outputs)]
         except RuntimeError as error:
             if "Failed to allocate" in str(error) or "bad_alloc" in str(error):
                 raise MemoryError(str(error)) from None
@@ -83,6 +86,32 @@ class Session:
         for _ in range(4):
             request.infer(list(inputs))
         return {node.node_name: node.real_time.total_seconds() for node in request.profiling_info}
+
+
+def _fusable_arithmetic(node: Any) -> Iterator[tuple[str, list[int]]]:
+    """The arithmetic with constants that follows a node: each op's type, and its constant's shape."""
+    while node.get_output_size() == 1 and len(readers := node.output(0).get_target_inputs()) == 1:
+        node = next(iter(readers)).get_node()
+        constants = [value for value in node.input_values() if value.get_node().get_type_name() == "Constant"]
+        kind = node.get_type_name()
+        if len(constants) != node.get_input_size() - 1 or kind.startswith(("Reduce", "MatMul", "Convolution")):
+            return
+        if kind in ("Add", "Subtract", "Multiply", "Divide", "PRelu"):
+            yield kind, list(constants[0].shape)
+
+
+def _is_fused_wrongly(node: Any) -> bool:
+    kind = node.get_type_name()
+    if kind.startswith("Reduce"):  # It misreads divisors and vectors.
+        return any(name == "Divide" or math.prod(shape) > 1 for name, shape in _fusable_arithmetic(node))
+    if kind == "MatMul":  # It puts values for each channel on the last axis.
+        return any(max(shape[:-1], default=1) == math.prod(shape) > 1 for _, shape in _fusable_arithmetic(node))
+    if kind == "Multiply":  # Factors for each row or column of an image move into a kernel of that size.
+        readers = [reader.get_node().get_type_name() for reader in node.output(0).get_target_inputs()]
+        factors = [value.shape for value in node.input_values() if value.get_node().get_type_name() == "Constant"]
+        spatial = 2 - len(node.output(0).partial_shape)
+        return any("Convolution" in name for name in readers) and any(math.prod(list(s)[spatial:]) > 1 for s in factors)
+    return False
 
 
 def _writable_view(array: Array) -> Array:

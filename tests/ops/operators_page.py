@@ -26,7 +26,7 @@ before it starts, unless they are pruned away. To add one, see [Adding an operat
 | Case | What happens |
 |---|---|
 | Random operators, such as `uniform` or `multinomial` | Refused: a row's result would differ from run to run |
-| Complex numbers, FFTs, sparse tensors, and `svd`, `qr` and `eigh` | Refused |
+| Complex numbers, FFTs, sparse tensors, `svd`, `qr`, `eigh`, `polygamma`, `gammaincc` | Refused |
 | An axis that is computed from the data | Refused: ranks must be known when the model is compiled |
 | `squeeze` of an open axis that is not 1 at run time | An error, where Paddle leaves the axis alone |
 | An index or embedding id out of range | An error, as in Paddle. In a job it fails only its own row |

@@ -60,6 +60,12 @@ def test_with_channels(c):
     ]
 
 
+@case(both("prelu"))
+def test_prelu_after_a_layer(c):
+    x, slopes = c.input([-1, 4, 4, 4]), c.weight(c.array([4]))
+    return [F.prelu(y, slopes) for y in (x @ c.weight(c.array([4, 4])), F.conv2d(x, c.weight(c.array([4, 4, 1, 1]))))]
+
+
 @case(both("softmax log_softmax"))
 def test_softmax(c):
     x, masked = c.input([-1, 3, -1], low=-20, high=20), c.feed(np.float32([[0, -1e9, 3, -70, -np.inf]] * c.batch))

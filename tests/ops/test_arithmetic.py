@@ -33,6 +33,13 @@ def test_element_types(c):
     return [[f(*pair) for f in BASIC for pair in (*pairs, hashed)], paddle.pow(*powers), mixed, powers[0] / 4]
 
 
+@case("pd_op.add")
+def test_float16(c):
+    x, y = c.input([-1, 3, 4]).round().astype("float16"), c.weight(c.array([4, 4]).round()).astype("float16")
+    moved = [paddle.concat([x, x], 1), x.transpose([0, 2, 1]), x[:, 1:], x.tile([1, 2, 1]), y]
+    return [moved, paddle.scale(x, 0.5, 1.0), x > y[0], x.astype("float32") + 1 + y[1]]
+
+
 @case("pd_op.add pd_op.multiply")
 def test_small_types(c):
     pixels, masks = [c.input([-1, 5], "uint8", 0, 255) for _ in "xy"], [c.input([-1, 5], "bool") for _ in "xy"]

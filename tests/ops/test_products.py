@@ -14,6 +14,22 @@ def test_matmul(c):
     ]
 
 
+@case("pd_op.matmul")
+def test_channels_after_a_product(c):
+    """Engines fuse it into the product."""
+    return [
+        combine(c.input([-1, 3, 4, 4]) @ c.weight(c.array([4, width])), c.weight(c.array([3, 1, 1], low=0.5)))
+        for combine in (paddle.add, paddle.multiply, paddle.divide)
+        for width in (1, 3, 4)
+    ]
+
+
+@case("pd_op.multiply")
+def test_columns_scaled_before_a_convolution(c):
+    scaled = c.input([-1, 1, 4, 3]) * c.weight(c.array([3]))
+    return F.conv2d(scaled, c.weight(c.array([1, 1, 3, 3])), padding=1)
+
+
 @case("matmul mul fc linear_v2")
 def test_legacy_products(c):
     x, square, vector = c.input([-1, 2, 3, 4]), c.input([-1, 2, 4, 4]), c.weight(c.array([4]))

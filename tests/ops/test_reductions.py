@@ -25,6 +25,16 @@ def test_across_rows(c):
     return [reductions(c, x, [None, 0, []]), reductions(c, x.max(), [None])]
 
 
+@case("pd_op.sum pd_op.max pd_op.mean")
+def test_arithmetic_after_a_reduction(c):
+    """Engines fuse it into the reduction."""
+    return [
+        combine(reduce(c.input([-1, 4, 4]), axis, keepdim=keepdim), c.weight(c.array(shape, low=0.5)))
+        for reduce, combine in ((paddle.sum, paddle.add), (paddle.max, paddle.multiply), (paddle.mean, paddle.divide))
+        for axis, keepdim, shape in ((2, False, [4]), (2, True, [4, 1]), (1, True, [1]), (1, False, [1]))
+    ]
+
+
 @case("reduce_sum reduce_max pd_op.sum pd_op.max")
 def test_element_types(c):
     hashed, small = c.input([-1, 4], "int64", -(2**60), 2**60), c.input([-1, 4], "int32", -9, 9)

@@ -73,4 +73,4 @@ def test_grouping(c):
 def test_frames(c):
     signal = c.input([11, 2, 12])
     frames = [(paddle.signal.frame(signal, c.int(2, 5), c.int(1, 3), axis), axis) for axis in (0, -1)]
-    return [[x, paddle.signal.overlap_add(x, c.int(1, 3), axis)] for x, axis in frames]
+    return [[x, paddle.signal.overlap_add(x, c.int(1, 2), axis)] for x, axis in frames]

@@ -9,7 +9,6 @@ from batchinfer.compiler.passes.dead import remove_dead
 from batchinfer.compiler.passes.hard_swish import fuse_hard_swish
 from batchinfer.compiler.passes.invariants import hoist_invariants
 from batchinfer.compiler.passes.no_ops import remove_no_op
-from batchinfer.compiler.passes.reductions import keep_reduced_axes
 from batchinfer.compiler.passes.reshapes import fix_reshape_target
 
 __all__ = ["optimise", "remove_dead"]
@@ -22,7 +21,6 @@ _REWRITES = (
     fold_affine_after,
     fold_affine_before,
     skip_softmax,
-    keep_reduced_axes,
 )
 
 
