@@ -81,7 +81,9 @@ _COMPUTES: dict[str, Callable[..., Any]] = {
     "Not": np.logical_not,
     "Or": np.logical_or,
     "Pow": lambda x, y: np.power(x, y).astype(x.dtype) if x.dtype.kind == "f" else None,
-    "Range": lambda start, end, step: np.arange(start, end, step, dtype=start.dtype) if start.dtype.kind == "i" else None,
+    "Range": lambda start, end, step: (
+        np.arange(start, end, step, dtype=start.dtype) if start.dtype.kind == "i" else None
+    ),
     "Reciprocal": np.reciprocal,
     "ReduceMax": _reduce(np.max),
     "ReduceMin": _reduce(np.min),

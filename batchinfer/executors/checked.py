@@ -60,7 +60,7 @@ def _agree(result: Array, expected: Array) -> bool:
     if result.shape != expected.shape:
         return False
     if expected.dtype.kind != "f":  # A value on a threshold may fall either way.
-        return np.count_nonzero(result != expected) <= _TOLERANCE * expected.size
+        return int(np.count_nonzero(result != expected)) <= _TOLERANCE * expected.size
     # A map of chances that are all near 0, as on a blank page, still has rounding errors of this size.
     allowed = max(1e-6, _TOLERANCE * np.abs(expected[np.isfinite(expected)]).max(initial=0))
     return np.allclose(result, expected, 0, allowed, equal_nan=True)

@@ -78,7 +78,7 @@ def _is_large_constant(value: ir.Value) -> bool:
 
 def _needs_true_division(node: ir.Node) -> bool:
     """OpenVINO can divide a constant only by way of the divisor's reciprocal, which is exact for 1 alone."""
-    dividend = node.inputs[0] and node.inputs[0].const_value
+    dividend = node.inputs[0].const_value if node.inputs[0] else None
     return not _is_wide_integer(node.outputs[0]) and (dividend is None or bool((dividend.numpy() != 1).any()))
 
 

@@ -25,7 +25,7 @@ def split(model: ir.Model, settings: Settings) -> Plan:
 
 def _runs_on_host(node: ir.Node, settings: Settings) -> bool:
     if node.op_type == "Gather":
-        table = node.inputs[0] and node.inputs[0].const_value
+        table = node.inputs[0].const_value if node.inputs[0] else None
         return table is not None and table.nbytes >= _SHARED_TABLE_BYTES[settings.device]
     if node.op_type == "ArgMax":
         shape = list(node.inputs[0].shape or ()) if node.inputs[0] else []

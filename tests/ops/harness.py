@@ -13,7 +13,7 @@ import batchinfer
 from tests.ops.exporting import Recording, record
 from tests.ops.rows import check_rows
 
-EXECUTORS = ["onnxruntime", "openvino"]
+EXECUTORS = ["onnxruntime", "openvino", "torch"]
 STORED = Path(__file__).parent / "stored"
 
 # Relative and absolute. Every other type must match exactly.

@@ -8,7 +8,7 @@ from batchinfer.program import Array
 
 def sole_producer(value: ir.Value | None, *op_types: str) -> ir.Node | None:
     """The node that computes the value, if it has one of these types and only one node reads the value."""
-    node = value and value.producer()
+    node = value.producer() if value else None
     if value is None or node is None or node.op_type not in op_types or value.is_graph_output():
         return None
     uses = value.uses()

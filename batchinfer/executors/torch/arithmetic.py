@@ -95,7 +95,7 @@ def _plain(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return lambda *tensors: function(*tensors)
 
 
-_SAME_IN_TORCH = {
+_SAME_IN_TORCH: dict[str, Any] = {
     name: getattr(torch, name.lower())
     for name in (
         *("Abs", "Acos", "Acosh", "Add", "Asin", "Asinh", "Atan", "Atanh", "Ceil", "Cos", "Cosh", "Det", "Erf", "Exp"),

@@ -44,7 +44,7 @@ def _attention(first: Node, chains: _Chains) -> tuple[list[Node], Node] | None:
 
 def _linear(product: Node, chains: _Chains) -> tuple[list[Node], Node] | None:
     add = chains.follower(product, "Add")
-    weight, bias = chains.constants.get(product.inputs[1]), add and chains.constants.get(_other(add, product))
+    weight, bias = chains.constants.get(product.inputs[1]), chains.constants.get(_other(add, product) if add else "")
     if (
         not add
         or weight is None

@@ -158,7 +158,7 @@ def roi_align(
     lengths = (boxes[:, 2:] - boxes[:, :2]) * spatial_scale
     lengths = lengths if centred else lengths.clamp(min=1)
     pooled = x.new_zeros(len(boxes), x.shape[1], output_height, output_width)
-    for image in images.unique().tolist():
+    for image in set(images.tolist()):
         for some in (images == image).nonzero()[:, 0].split(_BOXES_AT_ONCE):
             across = _bin_weights(starts[some, 0], lengths[some, 0], output_width, x.shape[3], sampling_ratio)
             down = _bin_weights(starts[some, 1], lengths[some, 1], output_height, x.shape[2], sampling_ratio)

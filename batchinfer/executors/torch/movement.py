@@ -118,7 +118,7 @@ def triangle(x: Tensor, diagonal: Number = None, *, upper: int = 1) -> Tensor:
 
 def depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
     if mode == "DCR":
-        x = x.unflatten(1, (blocksize**2, -1)).transpose(1, 2).flatten(1, 2)
+        x = torch.unflatten(x, 1, (blocksize**2, -1)).transpose(1, 2).flatten(1, 2)
     return functional.pixel_shuffle(x, blocksize)
 
 
