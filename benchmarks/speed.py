@@ -19,7 +19,13 @@ from benchmarks.workloads import WORKLOADS, Workload, prepare
 
 CORES = len(os.sched_getaffinity(0))
 BATCHINFER = [sys.executable, "-m", "batchinfer"]
-NAMES = {"ray": "Ray Data", "daft": "Daft", "paddle": "Paddle Inference", "openvino": "OpenVINO"}
+NAMES = {
+    "unsorted": "Paddle Inference, unsorted",
+    "ray": "Ray Data",
+    "daft": "Daft",
+    "paddle": "Paddle Inference",
+    "openvino": "OpenVINO",
+}
 LEAST_AGREEMENT = 0.98
 
 
@@ -29,14 +35,23 @@ def column(output: Path, name: str) -> pa.Array:
     return table[name].combine_chunks()
 
 
+def warmed(job: Path) -> dict:
+    """The job's options, once its input is in the page cache: no system should pay for being the first."""
+    options = yaml.safe_load(job.read_text())
+    for file in Path(options["input"]).iterdir():
+        file.read_bytes()
+    return options
+
+
 def ours(job: Path, workload: Workload, *options: object) -> tuple[Measured, dict, pa.Array]:
+    warmed(job)
     with tempfile.TemporaryDirectory() as output:
         run = measure([*BATCHINFER, "run", job, "--output", output, "--json", *options])
         return run, json.loads(run.stdout), column(Path(output), workload.result)
 
 
 def theirs(job: Path, name: str, peer: str, python: str) -> tuple[Measured, pa.Array]:
-    paths = yaml.safe_load(job.read_text())
+    paths = warmed(job)
     with tempfile.TemporaryDirectory() as output:
         command = [python, "-m", "benchmarks.peers.run", *peer.split(), name, paths["model"], paths["input"], output]
         return measure(command), column(Path(output), "result")

@@ -112,7 +112,7 @@ WORKLOADS = {
     ),
     "lac": Workload("lac_seg, sentences", 60_000, sentences("words", 5, 200, 8224), "lac_seg", agree=same_tags),
     "imdb": Workload("IMDB LSTM, sentences", 100_000, sentences("words", 5, 200, 5147), "serving_imdb_lstm"),
-    "encoder": Workload("6-layer encoder", 2000, sentences("ids", 8, 256, 30522)),
+    "encoder": Workload("6-layer encoder", 2000, sentences("ids", 8, 256, 30522), peers=("ray unsorted", "ray paddle")),
     "resnet": Workload(
         "ResNet-50, JPEGs",
         800,

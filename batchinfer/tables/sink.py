@@ -13,6 +13,7 @@ FILE_COLUMN = "_file"
 ROW_COLUMN = "_row"
 _GROUP_BYTES = 16 << 20
 _GROUP_ROWS = 1 << 20
+_SAMPLE_ROWS = 64
 
 
 class PartEncoder:
@@ -37,7 +38,7 @@ class PartEncoder:
         if self._waiting:
             self._write_group()
         with timing.stage("write"):
-            writer = self._writer or self._open(self._schema)
+            writer = self._writer or self._open(self._schema, [])
             writer.add_key_value_metadata({"ARROW:schema": base64.b64encode(self._schema.serialize()), **metadata})
             writer.close()
             return self._file.getvalue()
@@ -46,14 +47,13 @@ class PartEncoder:
         with timing.stage("write"):
             table = pa.concat_tables(self._waiting)
             self._waiting, self._rows, self._bytes = [], 0, 0
-            self._writer = self._writer or self._open(table.schema)
+            self._writer = self._writer or self._open(table.schema, _rising_columns(table))
             self._writer.write_table(table.unify_dictionaries(), row_group_size=max(len(table), 1))
 
-    def _open(self, schema: pa.Schema) -> pq.ParquetWriter:
+    def _open(self, schema: pa.Schema, rising: list[str]) -> pq.ParquetWriter:
         # Floats, tensors and blobs gain nothing from dictionaries or statistics, and trying them takes time.
         plain = (pa.types.is_floating, pa.types.is_nested, pa.types.is_binary, pa.types.is_large_binary)
         discrete = [field.name for field in schema if not any(test(field.type) for test in plain)]
-        rising = [field.name for field in schema if field.name == ROW_COLUMN and field.type == pa.int64()]
         return pq.ParquetWriter(
             self._file,
             schema,
@@ -62,3 +62,10 @@ class PartEncoder:
             write_statistics=discrete,
             store_schema=False,
         )
+
+
+def _rising_columns(table: pa.Table) -> list[str]:
+    """Row numbers and serial ids, which are smaller and quicker to write as differences."""
+    head = table.slice(0, _SAMPLE_ROWS)
+    numbers = {field.name: head[field.name].to_pylist() for field in head.schema if field.type == pa.int64()}
+    return [name for name, values in numbers.items() if None not in values and values == sorted(set(values))]

@@ -42,4 +42,5 @@ class OpenVino:
         return self._request.infer([data], share_inputs=True)[0]
 
 
-ENGINES = {"paddle": Paddle, "openvino": OpenVino}
+# "unsorted" is Paddle on rows as they come, each batch padded to its longest.
+ENGINES = {"paddle": Paddle, "unsorted": Paddle, "openvino": OpenVino}

@@ -25,6 +25,7 @@ class Scorer:
     def __init__(self, job: str, engine: str, model: str, rows: int) -> None:
         cv2.setNumThreads(1)
         self.engine, self.rows = ENGINES[engine](Path(model)), rows
+        self.sorts = engine != "unsorted"
         self.score: Callable[..., pa.Array] = getattr(self, job)
         if job == "ocr":
             keys = (Path(model) / "ppocr_keys_v1.txt").read_text(encoding="utf-8").split("\n")
@@ -64,8 +65,9 @@ class Scorer:
     def encoder(self, ids: pa.Array) -> pa.Array:
         sentences = ids.to_numpy(zero_copy_only=False)
         scores = np.empty(len(ids), np.float32)
-        for rows in _by_size([len(sentence) for sentence in sentences], self.rows):
-            batch = np.zeros((len(rows), len(sentences[rows[-1]])), np.int64)
+        lengths = np.array([len(sentence) for sentence in sentences])
+        for rows in _by_size(lengths * self.sorts, self.rows):
+            batch = np.zeros((len(rows), lengths[rows].max()), np.int64)
             for slot, sentence in zip(batch, sentences[rows], strict=True):
                 slot[: len(sentence)] = sentence
             scores[rows] = self.engine(batch)[:, 0]
@@ -100,7 +102,7 @@ TUNINGS = {
     "ocr": Tuning(["image"], pa.string(), 256, {"paddle": 4, "openvino": 8}),
     "resnet": Tuning(["image"], pa.int64(), 32, {"paddle": 8, "openvino": 1}),
     "mlp": Tuning([f"f{i}" for i in range(32)], pa.float32(), 131072, {"paddle": 8192}),
-    "encoder": Tuning(["ids"], pa.float32(), 128, {"paddle": 8}),
+    "encoder": Tuning(["ids"], pa.float32(), 128, {"paddle": 4, "unsorted": 8}),
     "imdb": Tuning(["words"], pa.float32(), 2048, {"paddle": 256}),
-    "lac": Tuning(["words"], pa.large_list(pa.int64()), 2048, {"paddle": 64}),
+    "lac": Tuning(["words"], pa.large_list(pa.int64()), 2048, {"paddle": 32}),
 }
