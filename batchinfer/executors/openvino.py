@@ -46,6 +46,8 @@ class Session:
             "NUM_STREAMS": 1,
             # Every worker would pin itself to the same first core.
             "ENABLE_CPU_PINNING": False,
+            # Kernels are kept for each input shape. This many serve a task's buckets; the default grows past 1 GB.
+            "CPU_RUNTIME_CACHE_CAPACITY": 300,
         }
         self._request = self._compiled()
 

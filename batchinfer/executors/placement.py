@@ -13,7 +13,6 @@ _EXACT_IN_FLOAT32 = 2**24
 _SMALL_RESULTS = {"ArgMax", "ArgMin", "CheckIndex", "NonZero", "Shape", "Size"}
 _GROWING = {"BitShift", "CumSum", "Einsum", "MatMul", "Mul", "Pow", "ReduceProd", "ReduceSum"}
 _OVERFLOWING = {"Add", "Cast", "Mul", "Sub"}  # OpenVINO saturates where Paddle wraps.
-_ARITHMETIC = {"Add", "Div", "Mul", "PRelu", "Sub"}
 _PEEPHOLES = 7  # An input of LSTM that OpenVINO ignores.
 _WRONG_ON_OPENVINO = {"TopK"}  # It shuffles equal values.
 
@@ -82,24 +81,6 @@ def _needs_true_division(node: ir.Node) -> bool:
     return not _is_wide_integer(node.outputs[0]) and (dividend is None or bool((dividend.numpy() != 1).any()))
 
 
-def _looks_like_a_bias(node: ir.Node) -> bool:
-    """After a matrix product, OpenVINO applies any vector as long as the last axis along that axis."""
-    if node.op_type not in _ARITHMETIC or not node.outputs[0].shape or not _follows_a_product(node):
-        return False
-    shapes = [list(value.shape or ()) for value in node.inputs if value is not None and value.const_value is not None]
-    return any([size for size in shape if size != 1] == [node.outputs[0].shape[-1]] != shape[-1:] for shape in shapes)
-
-
-def _follows_a_product(node: ir.Node) -> bool:
-    """Directly, or by way of ops that leave the shape as it is."""
-    shape = node.outputs[0].shape
-    while len(sources := node.predecessors()) == 1 and sources[0].outputs[0].shape == shape:
-        node = sources[0]
-        if node.op_type == "MatMul":
-            return True
-    return False
-
-
 def _beyond_openvino(nodes: list[ir.Node]) -> set[ir.Node]:
     """The nodes that touch float64, or integers that may be too large."""
     from_data: set[ir.Value] = set()
@@ -132,7 +113,6 @@ def _beyond_openvino(nodes: list[ir.Node]) -> set[ir.Node]:
             or (node.op_type in _OVERFLOWING and _is_narrow_integer(node.outputs[0]))
             or (node.op_type == "Div" and inputs[0] not in from_data and _needs_true_division(node))
             or (node.op_type == "Abs" and not reads_data)  # It takes all arithmetic on sizes to be positive.
-            or _looks_like_a_bias(node)
             or not large.isdisjoint(touched)
             or any(value.dtype == ir.DataType.DOUBLE for value in touched)
         ):
