@@ -21,7 +21,7 @@ from benchmarks.processes import ROOT, Measured, measure
 CORES = len(os.sched_getaffinity(0))
 MODELS = {"PP-OCRv5": ("pir_ppocrv5_det", "pir_ppocrv5_rec"), "PP-OCRv4": ("ppocrv4_det", "ppocrv4_rec")}
 # Processes, threads in each, and lines in a batch. The last is PaddleOCR's usual way; `--all-setups` compares them.
-PEER_SETUPS = [(CORES, 1, 6), (CORES, 1, 1), (1, CORES, 1), (1, CORES, 6)]
+PEER_SETUPS = [(CORES, 1, 1), (CORES, 1, 6), (1, CORES, 1), (1, CORES, 6)]
 
 
 def write_pages(folder: Path, pages: Iterable[tuple[bytes, str]]) -> list[str]:
