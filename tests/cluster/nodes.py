@@ -1,5 +1,6 @@
 """Machines for a test: each has its own network, processes, host name and /tmp, and none has a route to the outside."""
 
+import contextlib
 import os
 import shlex
 import subprocess
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import psutil
 
+from tests.cluster.waiting import until
 from tests.paths import ROOT
 
 HOME = "/tmp/home"
@@ -39,7 +41,7 @@ class Machine:
                 place = shlex.quote(str("/dev/shm" / folder.relative_to("/tmp")))
                 script += [f"mkdir -p {place}", f"mount --bind {shlex.quote(str(folder))} {place}"]
         script += ["mount --rbind /dev/shm /tmp", "mount -t tmpfs shm /dev/shm", f"hostname {name}"]
-        script += ["ip link set lo up", *setup, "echo up", "cat", "exit"]
+        script += ["ip link set lo up", *setup, "echo up", "read -r"]
         spaces = ["--net", "--pid", "--mount", "--uts", "--fork", "--mount-proc", "--kill-child"]
         self._holder = subprocess.Popen(
             ["unshare", *spaces, "bash", "-c", "\n".join(script)], stdin=subprocess.PIPE, stdout=subprocess.PIPE
@@ -72,6 +74,18 @@ class Machine:
         process.log = log
         self.processes.append(process)
         return process
+
+    def end_orphans(self):
+        """As when a container's command exits. Ray's agents outlive it by a moment, and hold its ports."""
+
+        def ended():
+            orphans = psutil.Process(self.pid).children(recursive=True)
+            for process in orphans:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
+            return not orphans
+
+        until(ended, f"the processes of {self.name} to end")
 
     def kill(self):
         """As when the power fails: every process gets SIGKILL, and the disk is gone."""

@@ -185,6 +185,7 @@ def lose_and_gain_nodes(cluster, killed, silenced):
     cluster.network.plug(silenced)
     until(lambda: silenced.server.poll() is not None, "the returned node to learn that it was given up")
     assert silenced.service["restart"] == "unless-stopped"
+    silenced.end_orphans()
     allow(silenced, 3)
     cluster.serve(silenced, "worker")
     await_hold(silenced)
