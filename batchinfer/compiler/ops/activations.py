@@ -3,9 +3,9 @@
 import numpy as np
 
 from batchinfer.compiler.builder import Builder
-from batchinfer.compiler.ops.common import floating, reduced, reshaped, scalar, select, sizes
+from batchinfer.compiler.ops.common import floating, maximum, minimum, reduced, reshaped, scalar, select, sizes
 from batchinfer.compiler.ops.functions import log1p
-from batchinfer.compiler.ops.spatial import is_channel_last, maximum, minimum
+from batchinfer.compiler.ops.spatial import is_channel_last
 from batchinfer.compiler.registry import Family
 from batchinfer.compiler.value import Value
 

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from batchinfer.compiler.builder import Builder
-from batchinfer.compiler.ops.common import broadcast, is_constant, is_float, scalar, select
+from batchinfer.compiler.ops.common import broadcast, is_constant, is_float, maximum, minimum, scalar, select
 from batchinfer.compiler.ops.functions import truncated
-from batchinfer.compiler.ops.spatial import maximum, minimum
 from batchinfer.compiler.registry import Family
 from batchinfer.compiler.value import Operand, Value
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from batchinfer.compiler import lod
 from batchinfer.compiler.builder import Builder
-from batchinfer.compiler.ops.spatial import positions
+from batchinfer.compiler.ops.common import positions
 from batchinfer.compiler.registry import Family
 from batchinfer.compiler.value import Value
 

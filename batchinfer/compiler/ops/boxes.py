@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from batchinfer.compiler.builder import Builder
+from batchinfer.compiler.ops.common import item, maximum, minimum, positions
 from batchinfer.compiler.ops.regions import box_images
-from batchinfer.compiler.ops.spatial import item, maximum, minimum, positions
 from batchinfer.compiler.registry import Family
 from batchinfer.compiler.value import Value
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from batchinfer.compiler import dims
 from batchinfer.compiler.builder import Builder
-from batchinfer.compiler.ops.spatial import positions
 from batchinfer.compiler.value import Operand, Value
 from batchinfer.program import Var
 from batchinfer.program.dtypes import find_dtype
@@ -52,6 +51,37 @@ def select(condition: Value, then: Operand, otherwise: Operand) -> Value:
     g, typed = condition.g, then if isinstance(then, Value) else otherwise
     assert isinstance(typed, Value)
     return g.op("Where", condition, g.like(typed, then), g.like(typed, otherwise))
+
+
+def along(vector: Value, axis: int, rank: int) -> Value:
+    """Reshaped to broadcast along one axis of a tensor of this rank."""
+    return vector.reshape([-1] + [1] * (rank - 1 - axis))
+
+
+def item(vector: Value, index: int) -> Value:
+    return vector.slice(0, index, index + 1)
+
+
+def positions(g: Builder, count: Operand) -> Value:
+    """0, 1, ... up to the count, as int64."""
+    return g.op("Range", 0, g.ints(count).reshape([]), 1)
+
+
+def maximum(x: Value, y: Operand) -> Value:
+    return x.g.op("Max", x, x.g.like(x, y))
+
+
+def minimum(x: Value, y: Operand) -> Value:
+    return x.g.op("Min", x, x.g.like(x, y))
+
+
+def clamp(x: Value, low: Operand, high: Operand) -> Value:
+    return minimum(maximum(x, low), high)
+
+
+def listed(vector: Value) -> list[dims.Dim | None]:
+    """The sizes in a vector, as far as they are known."""
+    return [None] * int(vector.shape[0]) if vector.elements is None else list(vector.elements)
 
 
 def items(g: Builder, operand: Operand) -> list[Value]:

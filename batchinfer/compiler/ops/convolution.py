@@ -7,16 +7,8 @@ import numpy as np
 
 from batchinfer.compiler import dims
 from batchinfer.compiler.builder import Builder
-from batchinfer.compiler.ops.spatial import (
-    Window,
-    channels_first,
-    in_layout,
-    listed,
-    padded,
-    per_axis,
-    per_channel,
-    window,
-)
+from batchinfer.compiler.ops.common import listed
+from batchinfer.compiler.ops.spatial import Window, channels_first, in_layout, padded, per_axis, per_channel, window
 from batchinfer.compiler.registry import Family
 from batchinfer.compiler.value import Operand, Value
 

@@ -7,8 +7,17 @@ import numpy as np
 
 from batchinfer.compiler.builder import Builder
 from batchinfer.compiler.lod import size_of
-from batchinfer.compiler.ops.common import TypeCode, broadcast, dtype_or, is_constant, is_float, scalar, select
-from batchinfer.compiler.ops.spatial import maximum, positions
+from batchinfer.compiler.ops.common import (
+    TypeCode,
+    broadcast,
+    dtype_or,
+    is_constant,
+    is_float,
+    maximum,
+    positions,
+    scalar,
+    select,
+)
 from batchinfer.compiler.registry import Family
 from batchinfer.compiler.value import Operand, Value
 from batchinfer.program.dtypes import dtype_of

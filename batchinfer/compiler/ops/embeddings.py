@@ -3,9 +3,8 @@
 import numpy as np
 
 from batchinfer.compiler.builder import Builder
-from batchinfer.compiler.ops.common import TypeCode, merged, select
+from batchinfer.compiler.ops.common import TypeCode, merged, positions, select
 from batchinfer.compiler.ops.sequence_layers import sequence_pool
-from batchinfer.compiler.ops.spatial import positions
 from batchinfer.compiler.registry import Family
 from batchinfer.compiler.rows import keeps_rows
 from batchinfer.compiler.value import Operand, Value

@@ -1,9 +1,8 @@
 """Cutting a signal into overlapping frames, and adding them up again."""
 
 from batchinfer.compiler.builder import Builder
-from batchinfer.compiler.ops.common import merged, sizes
+from batchinfer.compiler.ops.common import merged, positions, sizes
 from batchinfer.compiler.ops.scattering import put_slices
-from batchinfer.compiler.ops.spatial import positions
 from batchinfer.compiler.registry import Family
 from batchinfer.compiler.value import Operand, Value
 

@@ -6,8 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from batchinfer.compiler.builder import Builder
-from batchinfer.compiler.ops.common import floating, is_float, select
-from batchinfer.compiler.ops.spatial import clamp
+from batchinfer.compiler.ops.common import clamp, floating, is_float, select
 from batchinfer.compiler.registry import Family
 from batchinfer.compiler.value import Value
 

@@ -3,10 +3,9 @@
 import numpy as np
 
 from batchinfer.compiler.builder import Builder
-from batchinfer.compiler.ops.common import reduced, select
+from batchinfer.compiler.ops.common import maximum, reduced, select
 from batchinfer.compiler.ops.joining import joined
 from batchinfer.compiler.ops.scattering import neutral, put_slices
-from batchinfer.compiler.ops.spatial import maximum
 from batchinfer.compiler.registry import Family
 from batchinfer.compiler.value import Operand, Value
 

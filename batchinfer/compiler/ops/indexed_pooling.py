@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from batchinfer.compiler.builder import Builder
+from batchinfer.compiler.ops.common import clamp, item, maximum, minimum, positions
 from batchinfer.compiler.ops.pooling import adaptive_bounds, adaptive_pool, fitted, sliding_max, window_places
-from batchinfer.compiler.ops.spatial import cells, clamp, flat_image, item, maximum, minimum, positions, window
+from batchinfer.compiler.ops.spatial import cells, flat_image, window
 from batchinfer.compiler.registry import Family
 from batchinfer.compiler.value import Operand, Value
 

@@ -7,7 +7,8 @@ import numpy as np
 from batchinfer.compiler import dims
 from batchinfer.compiler.builder import Builder
 from batchinfer.compiler.dims import Dim
-from batchinfer.compiler.ops.spatial import along, channels_first, clamp, in_layout, item, listed, maximum, positions
+from batchinfer.compiler.ops.common import along, clamp, item, listed, maximum, positions
+from batchinfer.compiler.ops.spatial import channels_first, in_layout
 from batchinfer.compiler.registry import Family
 from batchinfer.compiler.value import Operand, Value
 

@@ -6,8 +6,7 @@ import itertools
 import numpy as np
 
 from batchinfer.compiler.builder import Builder
-from batchinfer.compiler.ops.common import declared, items, merged, number, reshaped
-from batchinfer.compiler.ops.spatial import listed, maximum
+from batchinfer.compiler.ops.common import declared, items, listed, maximum, merged, number, reshaped
 from batchinfer.compiler.registry import Family
 from batchinfer.compiler.value import END, Operand, Value
 

@@ -4,8 +4,7 @@ import numpy as np
 
 from batchinfer.compiler.builder import Builder
 from batchinfer.compiler.ops.arithmetic import Binary, binary, on_host
-from batchinfer.compiler.ops.common import expanded, extent, is_float, merged, reduced, scalar
-from batchinfer.compiler.ops.spatial import minimum
+from batchinfer.compiler.ops.common import expanded, extent, is_float, merged, minimum, reduced, scalar
 from batchinfer.compiler.registry import Family
 from batchinfer.compiler.value import Operand, Value
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from batchinfer.compiler.builder import Builder
-from batchinfer.compiler.ops.spatial import clamp, maximum
+from batchinfer.compiler.ops.common import clamp, maximum
 from batchinfer.compiler.registry import Family
 from batchinfer.compiler.value import Value
 

@@ -4,11 +4,20 @@ from collections.abc import Sequence
 
 from batchinfer.compiler.builder import Builder
 from batchinfer.compiler.dims import Dim
-from batchinfer.compiler.ops.common import indices_along, merged, reduced, reshaped, select, sizes
+from batchinfer.compiler.ops.common import (
+    indices_along,
+    maximum,
+    merged,
+    minimum,
+    positions,
+    reduced,
+    reshaped,
+    select,
+    sizes,
+)
 from batchinfer.compiler.ops.joining import stack
 from batchinfer.compiler.ops.products import transposed
 from batchinfer.compiler.ops.scattering import put_slices
-from batchinfer.compiler.ops.spatial import maximum, minimum, positions
 from batchinfer.compiler.registry import Family
 from batchinfer.compiler.rows import keeps_rows
 from batchinfer.compiler.value import Value

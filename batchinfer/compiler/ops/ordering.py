@@ -3,10 +3,20 @@
 import numpy as np
 
 from batchinfer.compiler.builder import Builder
-from batchinfer.compiler.ops.common import TypeCode, dtype_or, floating, is_float, merged, reduced, select
+from batchinfer.compiler.ops.common import (
+    TypeCode,
+    dtype_or,
+    floating,
+    is_float,
+    listed,
+    maximum,
+    merged,
+    minimum,
+    reduced,
+    select,
+)
 from batchinfer.compiler.ops.logic import any_of
 from batchinfer.compiler.ops.reductions import axes_of
-from batchinfer.compiler.ops.spatial import listed, maximum, minimum
 from batchinfer.compiler.registry import Family
 from batchinfer.compiler.rows import keeps_rows
 from batchinfer.compiler.value import Operand, Value

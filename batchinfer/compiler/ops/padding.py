@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from batchinfer.compiler.builder import Builder
-from batchinfer.compiler.ops.spatial import channels_first, in_layout, item, padded, positions
+from batchinfer.compiler.ops.common import item, positions
+from batchinfer.compiler.ops.spatial import channels_first, in_layout, padded
 from batchinfer.compiler.registry import Family
 from batchinfer.compiler.value import Operand, Value
 

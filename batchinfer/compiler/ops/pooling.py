@@ -6,18 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from batchinfer.compiler.builder import Builder
-from batchinfer.compiler.ops.spatial import (
-    Window,
-    along,
-    channels_first,
-    in_layout,
-    item,
-    maximum,
-    minimum,
-    padded,
-    positions,
-    window,
-)
+from batchinfer.compiler.ops.common import along, item, maximum, minimum, positions
+from batchinfer.compiler.ops.spatial import Window, channels_first, in_layout, padded, window
 from batchinfer.compiler.registry import Family
 from batchinfer.compiler.value import Operand, Value
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from batchinfer.compiler.builder import Builder
-from batchinfer.compiler.ops.spatial import clamp, item, maximum, minimum, positions
+from batchinfer.compiler.ops.common import clamp, item, maximum, minimum, positions
 from batchinfer.compiler.registry import Family
 from batchinfer.compiler.value import Value
 from batchinfer.program import Array

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from batchinfer.compiler.builder import Builder
-from batchinfer.compiler.ops.spatial import along, clamp
+from batchinfer.compiler.ops.common import along, clamp
 from batchinfer.compiler.registry import Family
 from batchinfer.compiler.value import Value
 

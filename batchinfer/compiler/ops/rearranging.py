@@ -5,17 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from batchinfer.compiler.builder import Builder
+from batchinfer.compiler.ops.common import item, positions
 from batchinfer.compiler.ops.convolution import conv_transpose
-from batchinfer.compiler.ops.spatial import (
-    cells,
-    channels_first,
-    flat_image,
-    in_layout,
-    item,
-    padded,
-    positions,
-    window,
-)
+from batchinfer.compiler.ops.spatial import cells, channels_first, flat_image, in_layout, padded, window
 from batchinfer.compiler.registry import Family
 from batchinfer.compiler.rows import keeps_rows
 from batchinfer.compiler.value import Value

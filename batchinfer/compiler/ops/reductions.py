@@ -5,9 +5,8 @@ import math
 import numpy as np
 
 from batchinfer.compiler.builder import Builder
-from batchinfer.compiler.ops.common import TypeCode, declared, dtype_or, is_float, reduced, scalar, select
+from batchinfer.compiler.ops.common import TypeCode, declared, dtype_or, is_float, maximum, reduced, scalar, select
 from batchinfer.compiler.ops.logic import any_of
-from batchinfer.compiler.ops.spatial import maximum
 from batchinfer.compiler.registry import Family
 from batchinfer.compiler.rows import keeps_rows
 from batchinfer.compiler.value import Operand, Value, dtype_of

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from batchinfer.compiler.builder import Builder
-from batchinfer.compiler.ops.spatial import clamp
+from batchinfer.compiler.ops.common import clamp
 from batchinfer.compiler.registry import Family
 from batchinfer.compiler.value import Value
 

@@ -6,10 +6,19 @@ All of it is ScatterElements: ONNX Runtime's ScatterND loses updates to a repeat
 import numpy as np
 
 from batchinfer.compiler.builder import Builder
-from batchinfer.compiler.ops.common import broadcast, expanded, is_float, merged, reshaped, select, sizes, with_rank
+from batchinfer.compiler.ops.common import (
+    broadcast,
+    expanded,
+    is_float,
+    maximum,
+    merged,
+    reshaped,
+    select,
+    sizes,
+    with_rank,
+)
 from batchinfer.compiler.ops.indexing import as_vector, checked_along, cropped_to, true_places, tuple_length
 from batchinfer.compiler.ops.joining import unstacked
-from batchinfer.compiler.ops.spatial import maximum
 from batchinfer.compiler.registry import Family
 from batchinfer.compiler.value import Value
 

@@ -8,8 +8,7 @@ import numpy as np
 from batchinfer.compiler.builder import Builder
 from batchinfer.compiler.flow import arrays
 from batchinfer.compiler.flow.kinds import TensorArray
-from batchinfer.compiler.ops.common import dropped, expanded, items, number, select, with_rank
-from batchinfer.compiler.ops.spatial import listed, positions
+from batchinfer.compiler.ops.common import dropped, expanded, items, listed, number, positions, select, with_rank
 from batchinfer.compiler.registry import Family
 from batchinfer.compiler.value import END, Operand, Value
 

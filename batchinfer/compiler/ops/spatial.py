@@ -8,6 +8,7 @@ import numpy as np
 
 from batchinfer.compiler.builder import Builder
 from batchinfer.compiler.dims import Dim
+from batchinfer.compiler.ops.common import along, item, listed, maximum
 from batchinfer.compiler.value import Operand, Value
 
 
@@ -24,11 +25,6 @@ def in_layout(x: Value, layout: str) -> Value:
     return x.transpose(0, *range(2, x.rank), 1) if is_channel_last(layout) else x
 
 
-def along(vector: Value, axis: int, rank: int) -> Value:
-    """Reshaped to broadcast along one axis of a tensor of this rank."""
-    return vector.reshape([-1] + [1] * (rank - 1 - axis))
-
-
 def per_channel(vector: Value, x: Value, layout: str = "NCHW") -> Value:
     return along(vector, x.rank - 1 if is_channel_last(layout) else 1, x.rank)
 
@@ -36,32 +32,6 @@ def per_channel(vector: Value, x: Value, layout: str = "NCHW") -> Value:
 def per_axis(values: Sequence[int], count: int) -> list[int]:
     """A missing attribute has one value, which stands for every axis."""
     return list(values) * count if len(values) == 1 else list(values)
-
-
-def item(vector: Value, index: int) -> Value:
-    return vector.slice(0, index, index + 1)
-
-
-def positions(g: Builder, count: Operand) -> Value:
-    """0, 1, ... up to the count, as int64."""
-    return g.op("Range", 0, g.ints(count).reshape([]), 1)
-
-
-def maximum(x: Value, y: Operand) -> Value:
-    return x.g.op("Max", x, x.g.like(x, y))
-
-
-def minimum(x: Value, y: Operand) -> Value:
-    return x.g.op("Min", x, x.g.like(x, y))
-
-
-def clamp(x: Value, low: Operand, high: Operand) -> Value:
-    return minimum(maximum(x, low), high)
-
-
-def listed(vector: Value) -> list[Dim | None]:
-    """The sizes in a vector, as far as they are known."""
-    return [None] * int(vector.shape[0]) if vector.elements is None else list(vector.elements)
 
 
 def padded(g: Builder, x: Value, before: Operand, after: Operand, fill: Operand = 0, mode: str = "constant") -> Value:
