@@ -13,7 +13,6 @@ _EXACT_IN_FLOAT32 = 2**24
 _SMALL_RESULTS = {"ArgMax", "ArgMin", "CheckIndex", "NonZero", "Shape", "Size"}
 _GROWING = {"BitShift", "CumSum", "Einsum", "MatMul", "Mul", "Pow", "ReduceProd", "ReduceSum"}
 _OVERFLOWING = {"Add", "Cast", "Mul", "Sub"}  # OpenVINO saturates where Paddle wraps.
-_PEEPHOLES = 7  # An input of LSTM that OpenVINO ignores.
 _WRONG_ON_OPENVINO = {"TopK"}  # It shuffles equal values.
 
 
@@ -107,7 +106,7 @@ def _beyond_openvino(nodes: list[ir.Node]) -> set[ir.Node]:
         if (
             node.op_type in _WRONG_ON_OPENVINO
             or (node.op_type == "GridSample" and len(inputs[0].shape or ()) != 4)
-            or (node.op_type == "LSTM" and len(node.inputs) > _PEEPHOLES and node.inputs[_PEEPHOLES] is not None)
+            or (node.op_type == "LSTM" and "clip" in node.attributes)  # Fluid's. OpenVINO ignores its peepholes.
             or (node.op_type == "Mod" and not _is_wide_integer(inputs[0]))  # It rounds x - trunc(x / y) * y.
             or (node.op_type == "GatherElements" and _is_sliced(inputs[0]))  # It drops the slice.
             or (node.op_type in _OVERFLOWING and _is_narrow_integer(node.outputs[0]))

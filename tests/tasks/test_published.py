@@ -7,6 +7,7 @@ import pytest
 
 import batchinfer
 from batchinfer.tables.columns import to_arrow
+from tests.ops.harness import EXECUTORS
 from tests.test_published import NAMES
 
 
@@ -21,14 +22,18 @@ def rows_of(case, role):
     return rows
 
 
-def run_alone(folder, feeds):
+def paddle_predictor(*paths):
     from paddle import inference
 
-    config = inference.Config(*(str(next(folder.glob(f"*.{suffix}"))) for suffix in ("pdmodel", "pdiparams")))
+    config = inference.Config(*map(str, paths))
     config.switch_ir_optim(False)
     config.disable_mkldnn()
     config.disable_glog_info()
-    predictor = inference.create_predictor(config)
+    return inference.create_predictor(config)
+
+
+def run_alone(folder, feeds):
+    predictor = paddle_predictor(*(next(folder.glob(f"*.{suffix}")) for suffix in ("pdmodel", "pdiparams")))
     results = {name: [] for name in predictor.get_output_names()}
     for image in feeds["x"]:
         predictor.get_input_handle("x").copy_from_cpu(image[None])
@@ -79,3 +84,22 @@ def test_every_row_gets_what_it_gets_alone(models, name, tmp_path):
             assert np.squeeze(got).shape == np.squeeze(wanted).shape
             tolerance = 1e-3 * np.abs(wanted).max() if wanted.dtype.kind == "f" else 0
             np.testing.assert_allclose(np.squeeze(got), np.squeeze(wanted), rtol=0, atol=tolerance)
+
+
+@pytest.mark.parametrize("executor", EXECUTORS)
+def test_an_lstm_does_not_drift_from_paddle_over_long_sequences(models, executor):
+    """Without Paddle's cap on the sigmoid, some of these scores are off by over 1e-4."""
+    folder = models / "serving_imdb_lstm"
+    offsets = list(range(0, 100_001, 200))
+    words = np.random.default_rng(0).integers(1, 5147, (offsets[-1], 1))
+    predictor = paddle_predictor(folder)
+    feed = predictor.get_input_handle("words")
+    feed.copy_from_cpu(words)
+    feed.set_lod([offsets])
+    predictor.run()
+    expected = predictor.get_output_handle(predictor.get_output_names()[0]).copy_to_cpu()
+
+    (scores,) = (
+        batchinfer.load(folder, executor=executor).predict({"words": batchinfer.LoDTensor(words, [offsets])}).values()
+    )
+    np.testing.assert_allclose(scores, expected, 0, 3e-5)

@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 
 from batchinfer.compiler.builder import Builder
+from batchinfer.compiler.ops.common import minimum
 from batchinfer.compiler.registry import Family
 from batchinfer.compiler.value import Value
 
 op = Family()
 
 ACTIVATIONS = {"identity": "Identity", "": "Identity", "sigmoid": "Sigmoid", "tanh": "Tanh", "relu": "Relu"}
+SIGMOID_CAP = 13.0
+"""The LSTM's sigmoid stops rising here, so a cell always forgets two millionths a step. Long sequences show it."""
 _BY_NUMBER = ("identity", "sigmoid", "tanh", "relu")
 
 
@@ -51,6 +54,8 @@ def lstm_step(
     looks = None if peepholes is None else split_gates(peepholes, 3, width)
     if looks:
         admit, forget = admit + cell * looks[0], forget + cell * looks[1]
+    if activations[0] == "sigmoid":
+        forget = minimum(forget, SIGMOID_CAP)
     fresh = activated(activations[0], admit) * activated(activations[1], candidate)
     cell = clipped(fresh + activated(activations[0], forget) * cell, clip)
     emit = emit + cell * looks[2] if looks else emit

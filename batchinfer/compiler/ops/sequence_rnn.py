@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,16 @@ from batchinfer.compiler.flow import arrays
 from batchinfer.compiler.flow.arrays import as_array, as_tensor
 from batchinfer.compiler.flow.bodies import repeat
 from batchinfer.compiler.flow.kinds import Held
-from batchinfer.compiler.ops.cells import ACTIVATIONS, activated, clipped, gru_step, gru_weights, lstm_step, width_of
+from batchinfer.compiler.ops.cells import (
+    ACTIVATIONS,
+    SIGMOID_CAP,
+    activated,
+    clipped,
+    gru_step,
+    gru_weights,
+    lstm_step,
+    width_of,
+)
 from batchinfer.compiler.registry import Family
 from batchinfer.compiler.rows import keeps_rows
 from batchinfer.compiler.value import Value
@@ -100,6 +110,7 @@ def _native(
     reorder: Callable[[Array], Array],
     extras: Sequence[Value | None],
     activations: Sequence[str],
+    **attributes: Any,
 ) -> Value:
     """`reorder` turns Paddle's columns of gates into ONNX's. `extras` are the op's inputs after the lengths."""
     g, (hidden, width) = line.x.g, recurrent.shape
@@ -109,11 +120,9 @@ def _native(
     weights = [reorder(matrix).T[None] for matrix in (np.vstack([m for _, m in projection.terms]), recurrent)]
     biases = np.concatenate([reorder(projection.bias + bias), np.zeros_like(bias)])[None]
     inputs_after = [extra and extra.unsqueeze(0) for extra in extras]
-    names = [ACTIVATIONS[name] for name in activations]
+    attributes |= {"hidden_size": hidden, "activations": [ACTIVATIONS[name] for name in activations]}
     shapes = [(x.shape[0], 1, x.shape[1], hidden)]
-    (y,) = g.ops(
-        op_type, x, *weights, biases, None, *inputs_after, shapes=shapes, hidden_size=hidden, activations=names
-    )
+    (y,) = g.ops(op_type, x, *weights, biases, None, *inputs_after, shapes=shapes, **attributes)
     return line.gathered(y.squeeze(1))
 
 
@@ -190,13 +199,16 @@ def lstm(
 
     # ONNX's op does not give the cell at each step. Unless that is wanted, the loop is dropped as dead code.
     hidden, cell = line.scan(x + shifts, states, [width_of(projection, 1) if projection else width, width], step)
-    if projection is None and _is_native(x, [weight, bias], activations):
+    # ONNX clips the input of every activation, which only a ReLU would notice.
+    if projection is None and _is_native(x, [weight, bias], activations) and "relu" not in activations:
         blocks = np.arange(4 * width).reshape(4, width)
         order = blocks[[1, 3, 2, 0]].reshape(-1)
         extras = [state and line.state(state, width) for state in states]
         extras.append(peepholes and g.op("Gather", peepholes, blocks[[0, 2, 1]].reshape(-1)))
         constants = g.static(weight, "weight"), g.static(shifts, "bias")
-        hidden = _native("LSTM", line, *constants, lambda gates: gates[..., order], extras, activations)
+        hidden = _native(
+            "LSTM", line, *constants, lambda gates: gates[..., order], extras, activations, clip=SIGMOID_CAP
+        )
     line.vouch([hidden, cell], states, [weight, bias, projection])
     return hidden, cell
 

@@ -13,6 +13,11 @@ State = tuple[Tensor, ...]
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"Relu": torch.relu, "Sigmoid": torch.sigmoid, "Tanh": torch.tanh}
 
 
+def _activation(name: str, clip: float | None) -> Callable[[Tensor], Tensor]:
+    function = _ACTIVATIONS[name]
+    return function if clip is None else lambda x: function(x.clamp(-clip, clip))
+
+
 @dataclass(frozen=True)
 class _Direction:
     weight: Tensor
@@ -62,6 +67,7 @@ def _layer(step: Callable[[Tensor, State, _Direction], State], states: int, *def
         direction: str = "forward",
         activations: Sequence[str] = defaults * 2,
         linear_before_reset: int = 0,
+        clip: float | None = None,
     ) -> State:
         time, batch = x.shape[:2]
         bias = x.new_zeros(len(input_weight), 2 * input_weight.shape[1]) if bias is None else bias
@@ -69,7 +75,7 @@ def _layer(step: Callable[[Tensor, State, _Direction], State], states: int, *def
         y, finals = x.new_zeros(time, len(input_weight), batch, hidden_size), []
         for side in range(len(input_weight)):
             input_bias, hidden_bias = bias[side].chunk(2)
-            chosen = [_ACTIVATIONS[name] for name in activations[side * len(defaults) :][: len(defaults)]]
+            chosen = [_activation(name, clip) for name in activations[side * len(defaults) :][: len(defaults)]]
             peeps = None if peepholes is None else peepholes[side]
             cell = _Direction(hidden_weight[side], hidden_bias, peeps, chosen, bool(linear_before_reset))
             projected = functional.linear(x, input_weight[side], input_bias)
