@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -24,6 +25,7 @@ import yaml
 import batchinfer
 from batchinfer.executors.torch import cuda
 from batchinfer.tasks.pipeline import Pipeline
+from batchinfer.tasks.steps import Step
 from benchmarks import bare
 from benchmarks.processes import measure
 from benchmarks.workloads import WORKLOADS, Workload, pages, prepare, sentences
@@ -40,7 +42,9 @@ BASELINE_ROWS = {"ocr": 256, "detection": 8, "resnet": 128, "bert": 128}
 
 def check_published(models: Path, device: str) -> None:
     """Every published model against Paddle's stored answers, four times over, so that replays are checked too."""
-    for case in sorted(models.glob("*/cases/*.npz")):
+    cases = sorted(models.glob("*/cases/*.npz"))
+    assert cases, f"{models} holds no model with cases."
+    for case in cases:
         arrays = defaultdict(dict)
         for key, array in np.load(case).items():
             kind, name = key.split("/", 1)
@@ -53,14 +57,24 @@ def check_published(models: Path, device: str) -> None:
                 expected = arrays["fetch"][name]
                 found = result.data if isinstance(result, batchinfer.LoDTensor) else result
                 np.testing.assert_allclose(found, expected, 0, 1e-3 * np.abs(expected).max(), err_msg=str(case))
-    print("The published models match Paddle in fp32.")
+    print(f"All {len(cases)} cases of the published models match Paddle in fp32.")
+
+
+def model_place(task: Pipeline) -> int:
+    return next(place for place, step in enumerate(task.steps) if step.runners)
+
+
+def through(steps: Sequence[Step], columns: dict) -> dict:
+    for step in steps:
+        columns = columns | step(columns)
+    return columns
 
 
 class Prepared(torch.utils.data.Dataset):
     """Batches that have been through the steps in front of the model."""
 
     def __init__(self, task: Pipeline, table: pa.Table, rows: int) -> None:
-        self.steps, self.table, self.rows = task.steps[:-1], table, rows
+        self.steps, self.table, self.rows = task.steps[: model_place(task)], table, rows
 
     def __len__(self) -> int:
         return -(-len(self.table) // self.rows)
@@ -70,32 +84,31 @@ class Prepared(torch.utils.data.Dataset):
         columns = {name: part[name].combine_chunks() for name in part.column_names}
         for step in self.steps:
             step.threads = 1
-            columns = step(columns)
-        return columns
+        return through(self.steps, columns)
 
 
-def loader(task: Pipeline, table: pa.Table, rows: int) -> torch.utils.data.DataLoader:
-    return torch.utils.data.DataLoader(Prepared(task, table, rows), None, num_workers=CORES, collate_fn=dict)
+def loader(task: Pipeline, table: pa.Table, rows: int, collate: Callable = dict) -> torch.utils.data.DataLoader:
+    prepared = Prepared(task, table, rows)
+    return torch.utils.data.DataLoader(prepared, None, num_workers=CORES, collate_fn=collate, persistent_workers=True)
 
 
 def baseline_rate(name: str, job: Path, rows: int, settings: dict) -> float:
     most, cuda._MOST_GRAPHS = cuda._MOST_GRAPHS, 0
     task, table = bare.load(job, rows, CORES, batch_size=BASELINE_ROWS[name], **settings)
-    batches = iter(loader(task, table, BASELINE_ROWS[name]))
-    task.steps[-1](next(batches))
+    batches, rest = loader(task, table, BASELINE_ROWS[name]), task.steps[model_place(task) :]
+    through(rest, next(iter(batches)))  # Starts the loader's processes and warms the model.
     start = time.perf_counter()
     for columns in batches:
-        task.steps[-1](columns)
+        through(rest, columns)
     cuda._MOST_GRAPHS = most
-    return (len(table) - BASELINE_ROWS[name]) / (time.perf_counter() - start)
+    return len(table) / (time.perf_counter() - start)
 
 
 def ceilings(job: Path, rows: int, settings: dict) -> tuple[float, float]:
     task, table = bare.load(job, rows, CORES, **settings)
     batches = bare.recorded_batches(task, table)
     model = bare.rate(lambda: [len(task.runners[0].run(feeds)) for feeds in batches], len(table))
-    prepared = Prepared(task, table, 1 + len(table) // (4 * CORES))
-    counting = torch.utils.data.DataLoader(prepared, None, num_workers=CORES, collate_fn=len, persistent_workers=True)
+    counting = loader(task, table, 1 + len(table) // (4 * CORES), len)
     list(counting)
     return bare.rate(lambda: list(counting), len(table)), model
 

@@ -6,8 +6,10 @@ import os
 import statistics
 import sys
 import tempfile
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -27,6 +29,9 @@ NAMES = {
     "openvino": "OpenVINO",
 }
 LEAST_AGREEMENT = 0.98
+SHORT_SECONDS = 30
+
+Run = TypeVar("Run", bound=tuple)
 
 
 def column(output: Path, name: str) -> pa.Array:
@@ -43,6 +48,19 @@ def warmed(job: Path) -> dict:
     return options
 
 
+def typical(run: Callable[..., Run]) -> Callable[..., Run]:
+    """Makes a short run three times and keeps the median: a second of noise would decide its ratio."""
+
+    def repeated(*arguments: object) -> Run:
+        first = run(*arguments)
+        if first[0].seconds > SHORT_SECONDS:
+            return first
+        return sorted([first, run(*arguments), run(*arguments)], key=lambda each: each[0].seconds)[1]
+
+    return repeated
+
+
+@typical
 def ours(job: Path, workload: Workload, *options: object) -> tuple[Measured, dict, pa.Array]:
     warmed(job)
     with tempfile.TemporaryDirectory() as output:
@@ -50,6 +68,7 @@ def ours(job: Path, workload: Workload, *options: object) -> tuple[Measured, dic
         return run, json.loads(run.stdout), column(Path(output), workload.result)
 
 
+@typical
 def theirs(job: Path, name: str, peer: str, python: str) -> tuple[Measured, pa.Array]:
     paths = warmed(job)
     with tempfile.TemporaryDirectory() as output:
