@@ -1,5 +1,7 @@
 """The command line: parses, calls the API, prints. Commands import what they need, so that `--help` is quick."""
 
+import atexit
+import gc
 import io
 import signal
 import sys
@@ -58,6 +60,7 @@ def root(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    atexit.register(gc.freeze)  # Or Python's last collections walk every imported module, which takes 0.3 s.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

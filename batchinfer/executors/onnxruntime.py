@@ -22,11 +22,14 @@ _FATAL_ONLY = 4
 
 class Session:
     def __init__(self, graph: Graph, settings: Settings, threads: int, *, brief: bool = False) -> None:
-        """A `brief` session holds on to no memory for later runs."""
+        """A `brief` session is for one run: it makes no tuned copy of the weights, and keeps no memory."""
         self._graph, self._threads = graph, threads
         self._weights = {name: ort.OrtValue.ortvalue_from_numpy(array) for name, array in graph.weights.items()}
         options = ort.SessionOptions()
-        options.enable_cpu_mem_arena = not brief
+        if brief:
+            options.enable_cpu_mem_arena = False
+            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+            options.add_session_config_entry("session.disable_prepacking", "1")
         self._session = self._opened(options)
 
     def _opened(self, options: Any) -> Any:

@@ -17,7 +17,8 @@ def fold_affine_after(g: Builder, node: ir.Node) -> None:
     if not affine or not conv or not parameters:
         return
     (weight, bias), (x, scale, shift) = parameters, affine
-    weight = weight * (_by_output(scale, weight) if conv.op_type == "Conv" else _by_group(scale, weight))
+    if (scale != 1).any():
+        weight = weight * (_by_output(scale, weight) if conv.op_type == "Conv" else _by_group(scale, weight))
     _set_parameters(g, conv, weight, bias * scale + shift)
     replace(node, x)
 
