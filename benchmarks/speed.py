@@ -8,8 +8,8 @@ import sys
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -22,16 +22,15 @@ from benchmarks.workloads import WORKLOADS, Workload, prepare
 CORES = len(os.sched_getaffinity(0))
 BATCHINFER = [sys.executable, "-m", "batchinfer"]
 NAMES = {
-    "unsorted": "Paddle Inference, unsorted",
+    "unsorted": "Paddle, unsorted",
     "ray": "Ray Data",
     "daft": "Daft",
     "paddle": "Paddle Inference",
     "openvino": "OpenVINO",
 }
 LEAST_AGREEMENT = 0.98
-SHORT_SECONDS = 30
-
-Run = TypeVar("Run", bound=tuple)
+ROUNDS = 3
+LONG_SECONDS = 90
 
 
 def column(output: Path, name: str) -> pa.Array:
@@ -48,19 +47,6 @@ def warmed(job: Path) -> dict:
     return options
 
 
-def typical(run: Callable[..., Run]) -> Callable[..., Run]:
-    """Makes a short run three times and keeps the median: a second of noise would decide its ratio."""
-
-    def repeated(*arguments: object) -> Run:
-        first = run(*arguments)
-        if first[0].seconds > SHORT_SECONDS:
-            return first
-        return sorted([first, run(*arguments), run(*arguments)], key=lambda each: each[0].seconds)[1]
-
-    return repeated
-
-
-@typical
 def ours(job: Path, workload: Workload, *options: object) -> tuple[Measured, dict, pa.Array]:
     warmed(job)
     with tempfile.TemporaryDirectory() as output:
@@ -68,7 +54,6 @@ def ours(job: Path, workload: Workload, *options: object) -> tuple[Measured, dic
         return run, json.loads(run.stdout), column(Path(output), workload.result)
 
 
-@typical
 def theirs(job: Path, name: str, peer: str, python: str) -> tuple[Measured, pa.Array]:
     paths = warmed(job)
     with tempfile.TemporaryDirectory() as output:
@@ -86,18 +71,36 @@ def show(system: str, run: Measured, rows: int, remark: str) -> None:
     print(f"  {system:28} {rows / run.seconds:12,.1f} rows/s {run.peak_bytes / 1e9:6.2f} GB  {remark}", flush=True)
 
 
+def medians(systems: dict[str, Callable[[], tuple]]) -> dict[str, tuple]:
+    """Each system's median run. They take turns, so that a slow minute of the machine falls on all alike."""
+    runs = {name: [system()] for name, system in systems.items()}
+    for _ in range(ROUNDS - 1):
+        for name, system in systems.items():
+            if runs[name][0][0].seconds < LONG_SECONDS:
+                runs[name].append(system())
+    for name, made in runs.items():
+        print(f"  seconds for {name}: " + ", ".join(f"{run[0].seconds:.1f}" for run in made))
+    return {name: sorted(made, key=lambda run: run[0].seconds)[len(made) // 2] for name, made in runs.items()}
+
+
 def compare(name: str, job: Path, python: str, extras: bool) -> dict[str, float]:
     """Prints the job's figures, and returns our speed as a multiple of each peer's."""
     workload, ratios = WORKLOADS[name], {}
-    run, report, results = ours(job, workload)
+    print(workload.title)
+    systems = {"batchinfer": partial(ours, job, workload)}
+    systems |= {peer: partial(theirs, job, name, peer, python) for peer in workload.peers}
+    if extras and name in ("ocr", "resnet") and has_bf16():
+        systems["bf16"] = partial(ours, job, workload, "--precision", "bf16")
+    runs = medians(systems)
+    run, report, results = runs["batchinfer"]
     rows, running = report["rows"], report["rows_per_second"]
-    print(f"{workload.title}: {rows:,} rows")
     bare = bare_rate(job, max(1, round(running * 2)))
-    show("batchinfer", run, rows, f"{running:,.1f} once running, {running / bare:.0%} of the bare engine")
+    remark = f"{rows:,} rows; {running:,.1f} once running, {running / bare:.0%} of the bare engine"
+    show("batchinfer", run, rows, remark)
     stages = {stage: seconds / sum(report["stages"].values()) for stage, seconds in report["stages"].items()}
     print(" " * 31 + ", ".join(f"{stage} {share:.0%}" for stage, share in stages.items()))
     for peer in workload.peers:
-        peer_run, peer_results = theirs(job, name, peer, python)
+        peer_run, peer_results = runs[peer]
         agreement = workload.agree(results, peer_results).mean()
         title = " + ".join(NAMES[word] for word in peer.split())
         ratios[f"{workload.title}: {title}"] = ratio = peer_run.seconds / run.seconds
@@ -106,8 +109,8 @@ def compare(name: str, job: Path, python: str, extras: bool) -> dict[str, float]
     if extras and name != "mlp":
         one = ours(job, workload, "--workers", 1, "--limit", max(1, rows // 4))[1]["rows_per_second"]
         print(f"  {CORES} workers are {running / one:.2f}x one, once running")
-    if extras and name in ("ocr", "resnet") and has_bf16():
-        low_run, _, low_results = ours(job, workload, "--precision", "bf16")
+    if "bf16" in runs:
+        low_run, _, low_results = runs["bf16"]
         same = statistics.mean(a == b for a, b in zip(results.to_pylist(), low_results.to_pylist(), strict=True))
         show("batchinfer, bf16", low_run, rows, f"{run.seconds / low_run.seconds:.2f}x fp32; {same:.2%} unchanged")
     return ratios

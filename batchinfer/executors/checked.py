@@ -50,7 +50,7 @@ class Session:
         if all(map(_agree, results, expected)):
             return results
         self.engine = onnxruntime.Session(*self._arguments)
-        return expected
+        return self.engine.run(inputs)
 
     def profile(self, inputs: Sequence[Array]) -> dict[str, float]:
         return self.engine.profile(inputs)
